@@ -1,0 +1,134 @@
+#include "base/system.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#ifdef __APPLE__
+#include <sys/sysctl.h>
+#else
+#include <sched.h>
+#endif
+
+double wn_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+#ifdef __APPLE__
+
+int wn_core_count(void) {
+    int cores = 0;
+    size_t size = sizeof cores;
+    if (sysctlbyname("hw.perflevel0.physicalcpu", &cores, &size, NULL, 0) != 0)
+        cores = (int)sysconf(_SC_NPROCESSORS_ONLN);
+    return WN_MAX(cores, 1);
+}
+
+/* macOS compresses and swaps to make room, so what is free now says little. Leave a quarter to the desktop. */
+uint64_t wn_ram_available(void) {
+    return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 4 * 3;
+}
+
+#else
+
+/* The number after `label` at the start of a line of folder/name, or the one after that if `second`. */
+static bool read_number(const char *folder, const char *name, const char *label, bool second, uint64_t *value) {
+    char path[1200], line[256];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    FILE *stream = fopen(path, "r");
+    if (!stream) return false;
+    bool found = false;
+    while (!found && fgets(line, sizeof line, stream)) {
+        if (strncmp(line, label, strlen(label)) != 0) continue;
+        char *start = line + strlen(label), *end;
+        if (second) start += strcspn(start, " ");
+        *value = strtoull(start, &end, 10);
+        found = end != start;
+    }
+    fclose(stream);
+    return found;
+}
+
+/* The least of `most` and `limit` over this process's version 2 cgroup and its ancestors. */
+static uint64_t least_in_cgroups(uint64_t most, uint64_t (*limit)(const char *folder)) {
+    static const char root[] = "/sys/fs/cgroup";
+    char line[1024], folder[1100];
+    snprintf(folder, sizeof folder, "%s", root);
+    FILE *stream = fopen("/proc/self/cgroup", "r");
+    while (stream && fgets(line, sizeof line, stream)) {
+        if (strncmp(line, "0::", 3) == 0)
+            snprintf(folder, sizeof folder, "%s%.*s", root, (int)strcspn(line + 3, "\n"), line + 3);
+    }
+    if (stream) fclose(stream);
+    for (; strlen(folder) >= strlen(root); *strrchr(folder, '/') = '\0') {
+        uint64_t here = limit(folder);
+        most = WN_MIN(most, here);
+    }
+    return most;
+}
+
+static uint64_t core_limit(const char *folder) {
+    uint64_t quota, period;
+    bool limited =
+        read_number(folder, "cpu.max", "", false, &quota) && read_number(folder, "cpu.max", "", true, &period);
+    return limited && period ? WN_CEIL_DIV(quota, period) : UINT64_MAX;
+}
+
+static uint64_t ram_limit(const char *folder) {
+    uint64_t limit, used = 0;
+    if (!read_number(folder, "memory.max", "", false, &limit)) return UINT64_MAX;
+    read_number(folder, "memory.stat", "anon ", false, &used);
+    return limit > used ? limit - used : 0;
+}
+
+int wn_core_count(void) {
+    cpu_set_t allowed, cores;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return (int)WN_MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
+    CPU_ZERO(&cores);
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (!CPU_ISSET(cpu, &allowed)) continue;
+        char folder[64];
+        snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu%d/topology", cpu);
+        uint64_t first_sibling = (uint64_t)cpu;
+        read_number(folder, "thread_siblings_list", "", false, &first_sibling);
+        CPU_SET(first_sibling, &cores);
+    }
+    uint64_t count = least_in_cgroups((uint64_t)CPU_COUNT(&cores), core_limit);
+    return (int)WN_MAX(count, 1);
+}
+
+uint64_t wn_ram_available(void) {
+    uint64_t kib = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 1024;
+    read_number("/proc", "meminfo", "MemAvailable:", false, &kib);
+    return least_in_cgroups(kib * 1024, ram_limit);
+}
+
+#endif
+
+void *wn_pages_map(size_t bytes, winnow_error *error) {
+    void *pages =
+        mmap(NULL, WN_MAX(bytes, 1), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (pages == MAP_FAILED) {
+        wn_error_set(error, WINNOW_ERROR_MEMORY, "cannot allocate %s of RAM: %s", wn_size(bytes).text, strerror(errno));
+        return NULL;
+    }
+#ifdef MADV_HUGEPAGE
+    madvise(pages, bytes, MADV_HUGEPAGE);
+#endif
+    return pages;
+}
+
+void wn_pages_unmap(void *pages, size_t bytes) {
+    if (pages) munmap(pages, WN_MAX(bytes, 1));
+}
+
+void wn_pages_advise_random(const void *start, size_t bytes) {
+    size_t into_page = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
+    madvise((char *)start - into_page, bytes + into_page, MADV_RANDOM);
+}

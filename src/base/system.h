@@ -1,0 +1,27 @@
+/* What the machine has, within this process's limits. */
+#ifndef WN_BASE_SYSTEM_H
+#define WN_BASE_SYSTEM_H
+
+#include "base/error.h"
+
+WN_BEGIN_C
+
+/* A monotonic clock. */
+double wn_seconds(void);
+
+/* Physical cores that this process may use; its affinity mask and cgroup quota count. */
+int wn_core_count(void);
+
+/* Bytes of RAM that could be taken now, file cache included; cgroup limits count. */
+uint64_t wn_ram_available(void);
+
+/* Zeroed, page-aligned memory that costs nothing until it is touched. */
+void *wn_pages_map(size_t bytes, winnow_error *error);
+void wn_pages_unmap(void *pages, size_t bytes);
+
+/* Turns read-ahead off for part of a mapped file. */
+void wn_pages_advise_random(const void *start, size_t bytes);
+
+WN_END_C
+
+#endif

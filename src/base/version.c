@@ -1,0 +1,5 @@
+#include "winnow.h"
+
+const char *winnow_version(void) {
+    return WN_VERSION;
+}

@@ -1,0 +1,93 @@
+/* Standard error: the log, failures and the progress line; and Ctrl-C. */
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "cli/cli.h"
+
+static volatile sig_atomic_t interrupted;
+
+static struct {
+    bool running, drawn;
+    winnow_stage stage;
+    uint64_t total, first_done;
+    double started, last_drawn;
+} bar;
+
+static void erase_progress(void) {
+    if (bar.drawn) fputs("\r\033[K", stderr);
+    bar.drawn = false;
+}
+
+static void draw_progress(uint64_t done, double elapsed) {
+    static const char *const verbs[] = {"downloading", "verifying", "writing", "loading", "reading the prompt"};
+    double rate = (double)(done - bar.first_done) / elapsed;
+    fprintf(stderr, "\r%s %3.0f%%  ", verbs[bar.stage], 100.0 * (double)done / (double)bar.total);
+    if (bar.stage == WINNOW_STAGE_PROMPT)
+        fprintf(stderr, "%llu of %llu tokens, %.0f tok/s", (unsigned long long)done, (unsigned long long)bar.total,
+                rate);
+    else
+        fprintf(stderr, "%s of %s, %s/s", wn_size(done).text, wn_size(bar.total).text, wn_size((uint64_t)rate).text);
+    if (rate > 0) fprintf(stderr, ", %.0f s left", (double)(bar.total - done) / rate);
+    fputs("\033[K", stderr);
+    bar.drawn = true;
+}
+
+static void on_progress(void *user, winnow_stage stage, uint64_t done, uint64_t total) {
+    (void)user;
+    double now = wn_seconds();
+    if (!bar.running || stage != bar.stage || total != bar.total || done < bar.first_done) {
+        bar.stage = stage, bar.total = total, bar.first_done = done;
+        bar.started = bar.last_drawn = now;
+    }
+    bar.running = done < total;
+    if (!bar.running) {
+        erase_progress();
+    } else if (now - bar.last_drawn >= 0.1 && isatty(STDERR_FILENO)) {
+        bar.last_drawn = now;
+        draw_progress(done, now - bar.started);
+    }
+}
+
+static bool on_cancelled(void *user) {
+    (void)user;
+    if (!interrupted) return false;
+    erase_progress();
+    bar.running = false;
+    return true;
+}
+
+const winnow_monitor *cli_monitor(void) {
+    static const winnow_monitor monitor = {on_progress, on_cancelled, NULL};
+    return &monitor;
+}
+
+static void on_interrupt(int signal) {
+    (void)signal;
+    interrupted = 1;
+}
+
+void cli_catch_interrupt(void) {
+    interrupted = 0;
+    struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
+    sigaction(SIGINT, &action, NULL);
+}
+
+static void on_log(void *least, winnow_log_level level, const char *line) {
+    if (level < *(const winnow_log_level *)least) return;
+    erase_progress();
+    fprintf(stderr, "%s%s\n", level == WINNOW_LOG_WARNING ? "warning: " : "", line);
+}
+
+void cli_start_log(bool verbose) {
+    static winnow_log_level least;
+    least = verbose ? WINNOW_LOG_DEBUG : WINNOW_LOG_INFO;
+    winnow_set_log(on_log, &least);
+}
+
+int cli_fail(const winnow_error *error) {
+    erase_progress();
+    fprintf(stderr, "winnow: %s\n", error->message);
+    return error->status == WINNOW_ERROR_ARGUMENT ? CLI_WRONG_CALL : CLI_FAILED;
+}

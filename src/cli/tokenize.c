@@ -1,0 +1,8 @@
+#include "cli/cli.h"
+
+static int run(int argc, char **argv) {
+    (void)argc, (void)argv;
+    return cli_wrong_call(&cli_tokenize, "this command is not written yet");
+}
+
+const cli_command cli_tokenize = {"tokenize", "", "Not written yet", "winnow tokenize", run};

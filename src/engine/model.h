@@ -1,0 +1,23 @@
+/* What the layers above see of an open model. */
+#ifndef WN_ENGINE_MODEL_H
+#define WN_ENGINE_MODEL_H
+
+#include "format/gguf.h"
+#include "hub/hub.h"
+#include "text/tokenizer.h"
+
+typedef struct wn_engine wn_engine;
+
+struct winnow_model {
+    wn_gguf *gguf;
+    wn_tokenizer *tokenizer;
+    wn_engine *engine;
+    winnow_model_facts facts;
+};
+
+/* The metadata and tensors behind any name that winnow_model_open takes. Reads no weights. */
+wn_gguf *wn_model_source(const char *name, wn_hub_mode mode, const winnow_monitor *monitor, winnow_error *error);
+
+winnow_model *wn_sequence_model(const winnow_sequence *sequence);
+
+#endif
