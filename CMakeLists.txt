@@ -24,7 +24,7 @@ file(GLOB kernel_sources CONFIGURE_DEPENDS src/base/*.c src/format/blocks/*.c sr
 list(FILTER kernel_sources EXCLUDE REGEX "sha256|version")
 add_library(winnow_kernels STATIC ${kernel_sources})
 target_link_libraries(winnow_kernels PUBLIC Threads::Threads m)
-include(cmake/cpu.cmake OPTIONAL)
+include(cmake/cpu.cmake)
 if(WINNOW_CUDA)
   include(cmake/cuda.cmake)
 endif()

@@ -1,0 +1,1 @@
+target_sources(winnow_kernels PRIVATE src/backend/cpu/cpu.c)

@@ -1,0 +1,92 @@
+/* A back end: a device, its memory, and its ops. It allocates when told, and frees nothing by itself. */
+#ifndef WN_BACKEND_BACKEND_H
+#define WN_BACKEND_BACKEND_H
+
+#include "backend/ops.h"
+#include "base/threads.h"
+
+WN_BEGIN_C
+
+typedef struct wn_backend_options {
+    wn_pool *pool;       /* borrowed; may be NULL */
+    bool precise;        /* float32 arithmetic throughout */
+    const char *disable; /* rollback switches, separated by commas; may be NULL; read only while opening */
+} wn_backend_options;
+
+/* Ops and copies, recorded once to be replayed. */
+typedef struct wn_recording wn_recording;
+
+/* The most that the device can do, measured now. */
+typedef struct wn_ceilings {
+    double bytes_per_second; /* through its memory, reads and writes both counted */
+    double flops;            /* in a large dense matrix product, on the units that prompts use */
+} wn_ceilings;
+
+typedef struct wn_device_calls {
+    void (*close)(wn_backend *backend);
+    uint64_t (*free_bytes)(wn_backend *backend);
+
+    /* Gives memory to a buffer whose `kind` and `bytes` are set, and `host` too if it is mapped, which only a back
+     * end with `shares_ram` is asked for. Contents are arbitrary. Releasing a buffer with no memory does nothing. */
+    bool (*allocate)(wn_backend *backend, wn_buffer *buffer, winnow_error *error);
+    void (*release)(wn_backend *backend, wn_buffer *buffer);
+
+    /* In order with the ops. The host must leave staging memory alone until the next `wait`. */
+    void (*copy)(wn_backend *backend, wn_ref to, wn_ref from, size_t bytes);
+    void (*zero)(wn_backend *backend, wn_ref to, size_t bytes);
+
+    /* Waits for all work; a failure goes to wn_backend_fail. Callers use wn_backend_wait. */
+    void (*wait)(wn_backend *backend);
+
+    /* Optional, all or none. Between `record` and `finish_recording`, ops and copies are kept and not run. */
+    void (*record)(wn_backend *backend);
+    wn_recording *(*finish_recording)(wn_backend *backend); /* NULL after a failure */
+    void (*replay)(wn_backend *backend, wn_recording *recording);
+    void (*discard)(wn_backend *backend, wn_recording *recording);
+
+    /* Takes about a second, and at most 1 GiB for that time. */
+    bool (*measure)(wn_backend *backend, wn_ceilings *ceilings, winnow_error *error);
+} wn_device_calls;
+
+/* The first member of each back end's own struct. */
+struct wn_backend {
+    wn_ops ops;
+    wn_device_calls device;
+    char description[160]; /* "NVIDIA H200 (CUDA, sm_90, 139.8 GiB)" */
+    bool precise;
+    bool shares_ram;      /* device memory is RAM, which the host can reach */
+    int preferred_chunk;  /* prompt rows a step, given the memory */
+    winnow_error failure; /* the first since the last wn_backend_wait */
+};
+
+/* An optional fast path, which --disable turns off. */
+typedef struct wn_switch {
+    const char *name;
+    const char *meaning;
+} wn_switch;
+
+typedef struct wn_backend_kind {
+    const char *name;          /* as --device spells it */
+    const wn_switch *switches; /* ends with {0} */
+    wn_backend *(*open)(const wn_backend_options *options, winnow_error *error);
+} wn_backend_kind;
+
+extern const wn_backend_kind wn_reference_kind, wn_cpu_kind, wn_cuda_kind;
+
+/* The kinds in this build, the preferred one first, then NULL. The reference is not among them. */
+const wn_backend_kind *const *wn_backend_kinds(void);
+
+/* Refuses unknown switches. WINNOW_DEVICE_AUTO takes the first kind that opens, and logs why it passed a GPU over. */
+wn_backend *wn_backend_open(winnow_device device, const wn_backend_options *options, winnow_error *error);
+void wn_backend_close(wn_backend *backend);
+
+/* Waits, then reports and clears the first failure. */
+bool wn_backend_wait(wn_backend *backend, winnow_error *error);
+
+/* For back ends. An op refuses what it cannot run with WINNOW_ERROR_UNSUPPORTED, in a rehearsal too. */
+void wn_backend_fail(wn_backend *backend, winnow_status status, const char *format, ...) WN_PRINTF(3, 4);
+bool wn_switched_off(const wn_backend_options *options, const char *name);
+
+WN_END_C
+
+#endif

@@ -1,0 +1,225 @@
+/* The op table: whole stages of a forward pass. backend/reference/ defines what each one computes.
+ *
+ * Activations are dense float32 with one row for each row of the step; shapes below leave that first axis out. Gains
+ * and other vectors are float32. Outputs overlap no input unless said. Ops are ordered but may be asynchronous, and a
+ * failure shows at the back end's next `wait`. No result depends on the number of threads or on timing.
+ *
+ * N(x; g) = g * x / sqrt(mean(x^2) + epsilon). */
+#ifndef WN_BACKEND_OPS_H
+#define WN_BACKEND_OPS_H
+
+#include "backend/step.h"
+
+/* Limits on geometry, which models check as they load, so that kernels may rely on them. Every width and head size is
+ * a multiple of 32. */
+enum {
+    WN_MAX_STREAMS = 8,
+    WN_MAX_HEAD_DIM = 256,
+    WN_MAX_DELTA_DIM = 128,
+    WN_MAX_CONV_TAPS = 8,
+    WN_MAX_EXPERTS = 1024,
+    WN_MAX_EXPERTS_USED = 32,
+    WN_MAX_SELECTED_BLOCKS = 2048,
+    WN_MAX_PRODUCTS = 6,
+};
+
+/* ---- Rows and products ---- */
+
+/* Unpacks rows of a table. */
+typedef struct wn_embed_op {
+    wn_weight table;
+    wn_ref ids; /* int32 [count], all within the table; when absent, the table's rows in order */
+    int count;  /* table rows joined into one row of the step */
+    int copies;
+    wn_ref out; /* [copies][count][table.cols] */
+} wn_embed_op;
+
+typedef struct wn_norm_op {
+    wn_ref x, gain, out; /* [width] */
+    int width;
+    float epsilon;
+} wn_norm_op;
+
+typedef struct wn_product {
+    wn_weight weight;
+    wn_ref out; /* [weight.rows] */
+} wn_product;
+
+/* Several weights, each of its own type, times one input. */
+typedef struct wn_project_op {
+    wn_ref x; /* [cols], the same for every weight */
+    wn_product products[WN_MAX_PRODUCTS];
+    int count;
+    bool accumulate; /* add to the outputs */
+} wn_project_op;
+
+/* down . (silu(gate . x) * (up . x)) */
+typedef struct wn_feed_forward_op {
+    wn_ref x, out; /* [gate.cols], [down.rows] */
+    wn_weight gate, up, down;
+    wn_weight valve; /* optional, one row: the result is scaled by sigmoid(valve . x) */
+    bool accumulate;
+} wn_feed_forward_op;
+
+/* ---- Hyper-connections ---- */
+
+/* residual[s] += shares[s] * y */
+typedef struct wn_hyper_write_op {
+    wn_ref residual; /* [streams][width] */
+    wn_ref y;        /* [width] */
+    wn_ref shares;   /* [streams] */
+    int streams, width;
+} wn_hyper_write_op;
+
+/* n[s] = N(residual[s]; gain[s]);  g = sigmoid(up . silu(down . n / streams));  x = mean over s of g[s] * n[s];
+ * shares = 2 sigmoid(inject . n / streams). */
+typedef struct wn_hyper_read_op {
+    wn_hyper_write_op
+        write;   /* names the residual; if it has a `y`, it is applied first, in the same pass over memory */
+    wn_ref gain; /* [streams][width] */
+    wn_weight down, up;
+    wn_weight inject; /* optional */
+    float epsilon;
+    wn_ref x;      /* [width] */
+    wn_ref shares; /* [streams], given an `inject`; may be write.shares */
+} wn_hyper_read_op;
+
+/* Mixes a row's n-gram embedding, already projected, into the residual. For each stream:
+ * s = N(key; key_gain) . N(residual; query_gain) / sqrt(width);  v = sigmoid(sign(s) sqrt(max(|s|, 1e-6))) * value;
+ * residual += v + silu(causal convolution of N(v; conv_gain)). */
+typedef struct wn_ngram_mix_op {
+    wn_ref residual, key;                   /* [streams][width] */
+    wn_ref value;                           /* [width] */
+    wn_ref key_gain, query_gain, conv_gain; /* [streams][width] */
+    wn_ref conv;                            /* [streams * width][taps], the oldest tap first */
+    int streams, width, taps, dilation;
+    float epsilon;
+    size_t history; /* [(taps - 1) * dilation][streams * width] */
+} wn_ngram_mix_op;
+
+/* ---- Gated delta net ---- */
+
+/* [q | k | v] = silu(causal convolution of qkv);  q and k are divided by sqrt(sum of squares + 1e-6), q by sqrt(dim)
+ * too. Value head j uses key head j mod key_heads:  S *= exp(rate * softplus(alpha + rate_bias)); S += k (sigmoid(beta)
+ * (v - S^T k))^T;  out = N(S^T q; gain) * (sigmoid or silu)(gate). */
+typedef struct wn_delta_net_op {
+    wn_ref qkv;             /* [2 * key_heads + value_heads][dim]: the "channels" */
+    wn_ref gate, out;       /* [value_heads][dim] */
+    wn_ref alpha, beta;     /* [value_heads] */
+    wn_ref conv;            /* [channels][taps], the oldest tap first */
+    wn_ref rate, rate_bias; /* [value_heads]; rates are negative */
+    wn_ref gain;            /* [dim] */
+    int key_heads, value_heads, dim, taps;
+    bool sigmoid_gate;
+    float epsilon;
+    size_t history; /* [taps - 1][channels] */
+    size_t matrix;  /* S in the fixed state: float32 [value_heads][dim of k][dim of v] */
+} wn_delta_net_op;
+
+/* ---- Attention ---- */
+
+/* What is done to each head of a query or key: N(head; gain), then rotation. The angle of pair i is the float32 product
+ * position * frequencies[i], and can be large. */
+typedef struct wn_head_prep {
+    wn_ref gain; /* optional, [dim] */
+    float epsilon;
+    wn_ref frequencies; /* [pairs] */
+    int pairs;          /* may be 0 */
+    bool adjacent;      /* pair i is (2i, 2i + 1), not (i, i + pairs) */
+} wn_head_prep;
+
+/* Writes each row's cell. */
+typedef struct wn_append_kv_op {
+    wn_ref k, v; /* [kv.heads][kv.dim] */
+    wn_head_prep prep;
+    wn_kv_layout kv;
+} wn_append_kv_op;
+
+/* A row that ends a block writes the block's key: the mean of its rows' keys, prepared at its first position. */
+typedef struct wn_append_index_op {
+    wn_ref k; /* [index.dim] */
+    wn_head_prep prep;
+    wn_index_layout index;
+    size_t history; /* [index.block - 1][index.dim] */
+} wn_append_index_op;
+
+/* A row sees (position + 1) / index.block whole blocks. score = sum over heads of relu(q . key); the best `top` are
+ * kept, and the lower index wins a tie. Queries may be rounded to the keys' type. Scratch must not grow with rows *
+ * context. */
+typedef struct wn_select_blocks_op {
+    wn_ref q; /* [heads][index.dim] */
+    int heads, top;
+    wn_head_prep prep;
+    wn_index_layout index;
+    wn_ref blocks; /* int32 [top], ascending, then -1 as padding */
+} wn_select_blocks_op;
+
+/* softmax(q . k / sqrt(dim)) v over cells that append_kv has written. Query head h uses cache head
+ * h / (heads / kv.heads). The cells are all those up to the row's own or, given `blocks`, those of the listed blocks
+ * and the (position + 1) mod block cells after the last whole block. */
+typedef struct wn_attend_op {
+    wn_ref q; /* [heads][dim]; if gated, [heads][q | gate], and the result is scaled by sigmoid(gate) */
+    int heads;
+    bool gated;
+    wn_head_prep prep;
+    wn_kv_layout kv;
+    wn_ref blocks; /* optional, as select_blocks leaves it */
+    int top, block;
+    wn_ref out; /* [heads][dim] */
+} wn_attend_op;
+
+/* ---- Experts ---- */
+
+/* The `used` largest of router . x, the largest first and the lower index winning a tie, and their softmax. Choices
+ * are valid and distinct whatever x holds, NaN included. */
+typedef struct wn_route_op {
+    wn_ref x; /* [router.cols] */
+    wn_weight router;
+    int used;
+    wn_ref choices; /* int32 [used] */
+    wn_ref shares;  /* [used] */
+} wn_route_op;
+
+/* Where one expert's matrices are. With no `gate`, the expert is left out. */
+typedef struct wn_expert_slot {
+    wn_address gate, up, down;
+} wn_expert_slot;
+
+/* The feed-forward of each choice whose expert has a slot; other outputs stay as they are. An output's bytes do not
+ * depend on which other experts have slots. */
+typedef struct wn_experts_op {
+    wn_ref x;       /* [gate.cols] */
+    wn_ref choices; /* int32 [used] */
+    wn_ref slots;   /* wn_expert_slot[experts], for the whole step */
+    int experts, used;
+    wn_weight gate, up, down; /* one expert's shapes and types; their `data` is absent */
+    wn_ref out;               /* [used][down.rows] */
+} wn_experts_op;
+
+/* y += shares[i] * outputs[i], in the order of choice. */
+typedef struct wn_sum_experts_op {
+    wn_ref outputs; /* [used][width] */
+    wn_ref shares;  /* [used] */
+    int used, width;
+    wn_ref y; /* [width] */
+} wn_sum_experts_op;
+
+typedef struct wn_ops {
+    void (*embed)(const wn_step *step, const wn_embed_op *op);
+    void (*norm)(const wn_step *step, const wn_norm_op *op);
+    void (*project)(const wn_step *step, const wn_project_op *op);
+    void (*feed_forward)(const wn_step *step, const wn_feed_forward_op *op);
+    void (*hyper_write)(const wn_step *step, const wn_hyper_write_op *op);
+    void (*hyper_read)(const wn_step *step, const wn_hyper_read_op *op);
+    void (*ngram_mix)(const wn_step *step, const wn_ngram_mix_op *op);
+    void (*delta_net)(const wn_step *step, const wn_delta_net_op *op);
+    void (*append_kv)(const wn_step *step, const wn_append_kv_op *op);
+    void (*append_index)(const wn_step *step, const wn_append_index_op *op);
+    void (*select_blocks)(const wn_step *step, const wn_select_blocks_op *op);
+    void (*attend)(const wn_step *step, const wn_attend_op *op);
+    void (*route)(const wn_step *step, const wn_route_op *op);
+    void (*experts)(const wn_step *step, const wn_experts_op *op);
+    void (*sum_experts)(const wn_step *step, const wn_sum_experts_op *op);
+} wn_ops;
+
+#endif
