@@ -1,0 +1,36 @@
+/* Checked calls and launches. */
+#include "backend/cuda/cuda.cuh"
+
+wn_cuda *wn_cuda_of(wn_backend *backend) {
+    wn_cuda *cuda = (wn_cuda *)backend;
+    wn_cuda_check(cuda, cudaSetDevice(cuda->device), "choosing the GPU");
+    return cuda;
+}
+
+bool wn_cuda_check(wn_cuda *cuda, cudaError_t status, const char *what) {
+    if (status == cudaSuccess) return true;
+    cudaGetLastError(); /* or a later, sound call would report it again */
+    wn_backend_fail(&cuda->backend, status == cudaErrorMemoryAllocation ? WINNOW_ERROR_MEMORY : WINNOW_ERROR_DEVICE,
+                    "CUDA failed in %s: %s", what, cudaGetErrorString(status));
+    return false;
+}
+
+/* The limit only ever rises, since a recording may hold a launch that needs the old one. */
+static cudaError_t allow_shared_memory(const void *kernel, size_t bytes) {
+    if (bytes == 0) return cudaSuccess;
+    cudaFuncAttributes attributes;
+    cudaError_t status = cudaFuncGetAttributes(&attributes, kernel);
+    if (status != cudaSuccess || (size_t)attributes.maxDynamicSharedSizeBytes >= bytes) return status;
+    return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)bytes);
+}
+
+void wn_cuda_launch(wn_cuda *cuda, wn_grid grid, const char *name, const void *kernel, void **arguments) {
+    if (cuda->backend.failure.status != WINNOW_OK || !grid.blocks.x || !grid.blocks.y || !grid.blocks.z) return;
+    if (!wn_cuda_check(cuda, allow_shared_memory(kernel, grid.shared_bytes), name)) return;
+    cudaLaunchAttribute early = {};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t config = {grid.blocks, grid.threads, grid.shared_bytes, cuda->stream, &early, 0};
+    config.numAttrs = cuda->dependent_launch;
+    wn_cuda_check(cuda, cudaLaunchKernelExC(&config, kernel, arguments), name);
+}
