@@ -35,6 +35,9 @@ struct wn_tensor {
 
 /* Opens a file, with all its parts if it is any part of a split model. Checks every extent; touches no weights. */
 wn_gguf *wn_gguf_open(const char *path, winnow_error *error);
+
+/* The same for a whole model in memory, which must outlive the result. */
+wn_gguf *wn_gguf_open_memory(const char *name, const void *bytes, size_t length, winnow_error *error);
 void wn_gguf_close(wn_gguf *gguf);
 
 /* For messages: the first part's path, or the name given to wn_gguf_new. */
@@ -77,7 +80,8 @@ typedef enum wn_value_type {
 
 wn_gguf *wn_gguf_new(const char *name, winnow_error *error);
 
-/* These copy their arguments. The first failure is kept for wn_gguf_finish to report. */
+/* These copy their arguments, and each name may be used once. The first failure is kept for wn_gguf_finish to report.
+ */
 void wn_gguf_set_u32(wn_gguf *gguf, const char *key, uint32_t value);
 void wn_gguf_set_f32(wn_gguf *gguf, const char *key, float value);
 void wn_gguf_set_bool(wn_gguf *gguf, const char *key, bool value);
