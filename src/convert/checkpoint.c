@@ -6,10 +6,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "text/text_file.h"
+
 #define WHOLE_FILE "model.safetensors"
 #define INDEX_FILE "model.safetensors.index.json"
 
-enum { MAX_TEMPLATE_BYTES = 1 << 20, MAX_LISTED_BYTES = 600 };
+enum { MAX_LISTED_BYTES = 600 };
 
 typedef struct path_text {
     char text[PATH_MAX + NAME_MAX + 2];
@@ -138,7 +140,7 @@ static bool map_weights(wn_checkpoint *checkpoint, winnow_error *error) {
 static bool read_template(wn_checkpoint *checkpoint, winnow_error *error) {
     const char *name = "chat_template.jinja";
     return !has_file(checkpoint, name) ||
-           wn_file_read(path_of(checkpoint, name).text, MAX_TEMPLATE_BYTES, &checkpoint->chat_template, error);
+           wn_text_file_read(path_of(checkpoint, name).text, &checkpoint->chat_template, error);
 }
 
 bool wn_checkpoint_load(wn_checkpoint *checkpoint, winnow_error *error) {

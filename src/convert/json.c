@@ -5,7 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/file.h"
+#include "text/text_file.h"
 
 static bool begins(const char *text, size_t length, const char *prefix) {
     return length >= strlen(prefix) && strncasecmp(text, prefix, strlen(prefix)) == 0;
@@ -46,15 +46,18 @@ json_object *wn_json_parse(const char *text, size_t length, winnow_error *error)
     return NULL;
 }
 
-json_object *wn_json_read(const char *path, winnow_error *error) {
-    wn_mapping file;
-    if (!wn_file_map(path, &file, error)) return NULL;
-    const char *text = (const char *)file.data, *placeholder = wn_placeholder_kind(text, file.bytes);
-    size_t mark = begins(text, file.bytes, "\xef\xbb\xbf") ? 3 : 0;
-    json_object *value = placeholder ? NULL : wn_json_parse(text + mark, file.bytes - mark, error);
+static json_object *parse_file(const char *path, const wn_string *text, winnow_error *error) {
+    const char *placeholder = wn_placeholder_kind(text->data, text->length);
+    json_object *value = placeholder ? NULL : wn_json_parse(text->data, text->length, error);
     if (placeholder) wn_error_set(error, WINNOW_ERROR_FORMAT, "%s", placeholder);
     if (!value) wn_error_prefix(error, "%s", path);
-    wn_file_unmap(&file);
+    return value;
+}
+
+json_object *wn_json_read(const char *path, winnow_error *error) {
+    wn_string text = {0};
+    json_object *value = wn_text_file_read(path, &text, error) ? parse_file(path, &text, error) : NULL;
+    wn_string_free(&text);
     return value;
 }
 

@@ -11,7 +11,7 @@
 /* Parses one JSON object, which the caller releases with json_object_put. */
 json_object *wn_json_parse(const char *text, size_t length, winnow_error *error);
 
-/* The same from a file, which may begin with a byte-order mark. Errors name the file. */
+/* The same from a file, as wn_text_file_read reads it. Errors name the file. */
 json_object *wn_json_read(const char *path, winnow_error *error);
 
 /* What a failed download left in place of a file, with advice, or NULL. */
