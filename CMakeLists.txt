@@ -40,6 +40,16 @@ pkg_check_modules(edit REQUIRED IMPORTED_TARGET libedit)
 
 file(GLOB core_sources CONFIGURE_DEPENDS src/base/sha256.c src/base/version.c src/format/*.c src/format/synth/*.c
      src/convert/*.c src/hub/*.c src/model/*.c src/model/*/*.c src/text/*.c src/engine/*.c src/chat/*.c)
+if(NOT core_sources MATCHES "src/convert/convert\\.c")
+  # Until the converter exists, a repository without GGUF files is refused.
+  file(CONFIGURE OUTPUT no_convert.c CONTENT [[#include "convert/convert.h"
+bool wn_convert(const char *folder, const char *path, wn_type type, const winnow_monitor *monitor, winnow_error *error) {
+    (void)path, (void)type, (void)monitor;
+    return WN_FAIL(error, WINNOW_ERROR_UNSUPPORTED, "%s: this build cannot convert", folder);
+}
+]])
+  list(APPEND core_sources ${CMAKE_BINARY_DIR}/no_convert.c)
+endif()
 add_library(winnow_core STATIC ${core_sources})
 target_compile_definitions(winnow_core PRIVATE WN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(winnow_core PUBLIC winnow_kernels PkgConfig::deps)

@@ -11,6 +11,7 @@ typedef enum wn_hub_mode {
     WN_HUB_CACHED,  /* never use the network */
     WN_HUB_MISSING, /* use it only if the cache lacks the model */
     WN_HUB_LATEST,  /* ask the hub for its newest revision */
+    WN_HUB_VERIFY,  /* and hash the cached files again */
 } wn_hub_mode;
 
 /* Gives the path of the model's first GGUF part, downloading and converting as needed. */
