@@ -1,0 +1,253 @@
+#include "model/binder.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void wn_bind_fail(wn_binder *binder, winnow_status status, const char *format, ...) {
+    if (binder->failed) return;
+    binder->failed = true;
+    char cause[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    wn_error_set(binder->error, status, "%s: %s", wn_gguf_name(binder->gguf), cause);
+}
+
+static bool is_claimed(const wn_binder *binder, const wn_tensor *tensor) {
+    for (size_t i = 0; i < binder->claimed_count; i++) {
+        if (binder->claimed[i] == tensor) return true;
+    }
+    return false;
+}
+
+bool wn_binder_finish(wn_binder *binder) {
+    for (size_t i = 0; !binder->failed && i < wn_gguf_tensor_count(binder->gguf); i++) {
+        const wn_tensor *tensor = wn_gguf_tensor_at(binder->gguf, i);
+        bool in_trunk =
+            wn_starts_with(tensor->name, "blk.") && strtol(tensor->name + 4, NULL, 10) < binder->network->layers;
+        if (in_trunk && !is_claimed(binder, tensor))
+            wn_bind_fail(binder, WINNOW_ERROR_UNSUPPORTED,
+                         "tensor %s belongs to a variant of %s that winnow does not run", tensor->name,
+                         binder->network->architecture);
+    }
+    free(binder->claimed);
+    return !binder->failed;
+}
+
+/* ---- Keys ---- */
+
+wn_name wn_bind_key(const wn_binder *binder, const char *key) {
+    wn_name name;
+    snprintf(name.text, sizeof name.text, "%s.%s", binder->network->architecture, key);
+    return name;
+}
+
+bool wn_bind_has(const wn_binder *binder, const char *key) {
+    return wn_gguf_has(binder->gguf, wn_bind_key(binder, key).text);
+}
+
+int64_t wn_bind_item(wn_binder *binder, const char *key, size_t index, int64_t least, int64_t most) {
+    wn_name name = wn_bind_key(binder, key);
+    int64_t value = least;
+    if (!wn_gguf_has(binder->gguf, name.text))
+        wn_bind_fail(binder, WINNOW_ERROR_FORMAT, "the key %s is missing; download or convert the model again",
+                     name.text);
+    else if (!wn_gguf_int_at(binder->gguf, name.text, index, &value))
+        wn_bind_fail(binder, WINNOW_ERROR_FORMAT, "%s should hold at least %zu whole number%s", name.text, index + 1,
+                     index ? "s" : "");
+    else if (value < least || value > most)
+        wn_bind_fail(binder, WINNOW_ERROR_UNSUPPORTED, "%s holds %" PRId64 ", but must be from %" PRId64 " to %" PRId64,
+                     name.text, value, least, most);
+    return binder->failed ? least : value;
+}
+
+int wn_bind_int(wn_binder *binder, const char *key, int least, int most) {
+    return (int)wn_bind_item(binder, key, 0, least, most);
+}
+
+int wn_bind_int_or(wn_binder *binder, const char *key, int least, int most, int absent) {
+    return wn_bind_has(binder, key) ? wn_bind_int(binder, key, least, most) : absent;
+}
+
+float wn_bind_positive(wn_binder *binder, const char *key) {
+    wn_name name = wn_bind_key(binder, key);
+    double value = 0;
+    if (wn_gguf_number(binder->gguf, name.text, &value) && value > 1e-30 && value < 1e30) return (float)value;
+    wn_bind_fail(binder, WINNOW_ERROR_FORMAT, "the key %s is missing or is not a positive number", name.text);
+    return 1;
+}
+
+int wn_bind_width(wn_binder *binder, const char *key, int most) {
+    int width = wn_bind_int(binder, key, 32, most);
+    if (width % 32 == 0) return width;
+    wn_bind_fail(binder, WINNOW_ERROR_UNSUPPORTED, "%s is %d, but must be a multiple of 32",
+                 wn_bind_key(binder, key).text, width);
+    return 32;
+}
+
+void wn_bind_divides(wn_binder *binder, const char *part_name, int part, const char *whole_name, int whole) {
+    if (whole % part != 0)
+        wn_bind_fail(binder, WINNOW_ERROR_UNSUPPORTED, "%s (%d) must be a multiple of %s (%d)", whole_name, whole,
+                     part_name, part);
+}
+
+void wn_bind_figure(wn_binder *binder, const char *name, int value) {
+    wn_network *network = binder->network;
+    if (value && network->figure_count < WN_MAX_FIGURES)
+        network->figures[network->figure_count++] = (wn_figure){name, value};
+}
+
+/* ---- Tensors ---- */
+
+static wn_name tensor_name(const wn_binder *binder, const char *name) {
+    wn_name full;
+    if (binder->layer < 0)
+        snprintf(full.text, sizeof full.text, "%s", name);
+    else
+        snprintf(full.text, sizeof full.text, "blk.%d.%s", binder->layer, name);
+    return full;
+}
+
+const wn_tensor *wn_bind_find(const wn_binder *binder, const char *name) {
+    return wn_gguf_tensor(binder->gguf, tensor_name(binder, name).text);
+}
+
+static wn_name shape_text(const int64_t shape[4]) {
+    wn_name name;
+    int axes = 4, length = 0;
+    while (axes > 1 && shape[axes - 1] == 1) axes--;
+    for (int i = 0; i < axes; i++)
+        length += snprintf(name.text + length, sizeof name.text - length, i ? ", %" PRId64 : "%" PRId64, shape[i]);
+    return name;
+}
+
+const wn_tensor *wn_bind_tensor(wn_binder *binder, const char *name, int cols, int64_t rows, int planes) {
+    const wn_tensor *tensor = wn_bind_find(binder, name);
+    if (!tensor) {
+        wn_bind_fail(binder, WINNOW_ERROR_FORMAT, "tensor %s is missing; download or convert the model again",
+                     tensor_name(binder, name).text);
+        return NULL;
+    }
+    const int64_t shape[4] = {cols, rows ? rows : tensor->shape[1], planes, 1};
+    if (memcmp(shape, tensor->shape, sizeof shape) != 0)
+        wn_bind_fail(
+            binder, WINNOW_ERROR_FORMAT,
+            "tensor %s has shape [%s], but the model's keys call for [%s]; download or convert the model again",
+            tensor->name, shape_text(tensor->shape).text, shape_text(shape).text);
+    if (tensor->type == WN_I32)
+        wn_bind_fail(binder, WINNOW_ERROR_FORMAT, "tensor %s holds integers, not weights", tensor->name);
+    binder->failed = binder->failed || !wn_grow(&binder->claimed, &binder->claimed_capacity, binder->claimed_count + 1,
+                                                sizeof(void *), binder->error);
+    return binder->failed ? NULL : (binder->claimed[binder->claimed_count++] = tensor);
+}
+
+static void add_dense(wn_binder *binder, wn_dense dense) {
+    wn_network *network = binder->network;
+    binder->failed = binder->failed || !wn_grow(&network->dense, &network->dense_capacity, network->dense_count + 1,
+                                                sizeof dense, binder->error);
+    if (!binder->failed) network->dense[network->dense_count++] = dense;
+}
+
+static wn_weight slice_shape(wn_slice slice, int cols) {
+    return (wn_weight){
+        .type = slice.tensor->type, .rows = (int)slice.rows, .cols = cols, .row_bytes = slice.tensor->row_bytes};
+}
+
+static void add_matrix(wn_binder *binder, wn_weight *weight, wn_use use, wn_slice slice) {
+    if (!slice.tensor) return;
+    *weight = slice_shape(slice, (int)slice.tensor->shape[0]);
+    add_dense(binder, (wn_dense){.use = use, .slice = slice, .bytes = wn_slice_bytes(slice), .home = &weight->data});
+}
+
+void wn_bind_matrix(wn_binder *binder, wn_weight *weight, wn_use use, const char *name, int cols, int rows) {
+    add_matrix(binder, weight, use, (wn_slice){wn_bind_tensor(binder, name, cols, rows, 1), 0, rows});
+}
+
+void wn_bind_parts(wn_binder *binder, const char *joined, int cols, const wn_part *parts) {
+    int rows = 0;
+    for (const wn_part *part = parts; part->name; part++) rows += part->rows;
+    const wn_tensor *whole = wn_bind_find(binder, joined) ? wn_bind_tensor(binder, joined, cols, rows, 1) : NULL;
+    for (size_t first = 0; parts->name; first += parts->rows, parts++) {
+        if (whole)
+            add_matrix(binder, parts->weight, WN_USE_MATRIX, (wn_slice){whole, first, parts->rows});
+        else
+            wn_bind_matrix(binder, parts->weight, WN_USE_MATRIX, parts->name, cols, parts->rows);
+    }
+}
+
+void wn_bind_vector(wn_binder *binder, wn_ref *home, const char *name, int inner, int outer) {
+    const wn_tensor *tensor = wn_bind_find(binder, name);
+    bool flat = tensor && tensor->rows == 1;
+    tensor = wn_bind_tensor(binder, name, flat ? inner * outer : inner, flat ? 1 : outer, 1);
+    if (tensor)
+        add_dense(binder, (wn_dense){.use = WN_USE_VECTOR,
+                                     .slice = {tensor, 0, tensor->rows},
+                                     .bytes = sizeof(float) * inner * outer,
+                                     .home = home});
+}
+
+void wn_bind_computed(wn_binder *binder, wn_ref *home, const float *values, int count) {
+    add_dense(binder, (wn_dense){.use = WN_USE_VECTOR, .values = values, .bytes = count * sizeof(float), .home = home});
+}
+
+/* Some files pad the rows of the down matrices, so that a type with large blocks can hold them. */
+static int stored_down_cols(const wn_binder *binder, int hidden) {
+    const wn_tensor *down = wn_bind_find(binder, "ffn_down_exps.weight");
+    int64_t padded = 0;
+    wn_gguf_int(binder->gguf, "ds4.qwen4.down.physical_input", &padded);
+    return down && down->shape[0] == padded && padded > hidden && padded <= WN_MAX_WIDTH ? (int)padded : hidden;
+}
+
+void wn_bind_experts(wn_binder *binder, wn_experts_op *op, int width, int hidden) {
+    int experts = binder->network->experts;
+    bool joined = wn_bind_find(binder, "ffn_gate_up_exps.weight");
+    size_t stride = joined ? 2 * hidden : hidden;
+    const wn_tensor *gate = wn_bind_tensor(binder, joined ? "ffn_gate_up_exps.weight" : "ffn_gate_exps.weight", width,
+                                           (int64_t)stride, experts);
+    const wn_tensor *up = joined ? gate : wn_bind_tensor(binder, "ffn_up_exps.weight", width, hidden, experts);
+    const wn_tensor *down =
+        wn_bind_tensor(binder, "ffn_down_exps.weight", stored_down_cols(binder, hidden), width, experts);
+    if (!gate || !up || !down) return;
+
+    wn_expert_matrix *matrices = binder->network->expert_matrices[binder->layer];
+    matrices[WN_EXPERT_GATE] = (wn_expert_matrix){{gate, 0, hidden}, stride};
+    matrices[WN_EXPERT_UP] = (wn_expert_matrix){{up, joined ? hidden : 0, hidden}, stride};
+    matrices[WN_EXPERT_DOWN] = (wn_expert_matrix){{down, 0, width}, width};
+    *op = (wn_experts_op){.experts = experts,
+                          .used = binder->network->experts_used,
+                          .gate = slice_shape(matrices[WN_EXPERT_GATE].slice, width),
+                          .up = slice_shape(matrices[WN_EXPERT_UP].slice, width),
+                          .down = slice_shape(matrices[WN_EXPERT_DOWN].slice, hidden)};
+}
+
+/* ---- State ---- */
+
+static size_t extend(size_t *total, size_t bytes) {
+    size_t offset = *total;
+    *total += WN_ROUND_UP(bytes, WN_ALIGN);
+    return offset;
+}
+
+size_t wn_bind_state(wn_binder *binder, size_t floats) {
+    return extend(&binder->network->state_bytes, floats * sizeof(float));
+}
+
+wn_kv_layout wn_bind_kv(wn_binder *binder, int heads, int dim) {
+    wn_kv_layout kv = {.type = binder->cache, .heads = heads, .dim = dim};
+    kv.keys = extend(&binder->network->page_bytes, wn_kv_plane_bytes(&kv));
+    kv.values = extend(&binder->network->page_bytes, wn_kv_plane_bytes(&kv));
+    return kv;
+}
+
+/* Index keys decide what is attended to and are small, so they never go below f16. */
+wn_index_layout wn_bind_index(wn_binder *binder, int block, int dim) {
+    wn_index_layout index = {
+        .type = binder->cache == WN_CACHE_F32 ? WN_CACHE_F32 : WN_CACHE_F16, .block = block, .dim = dim};
+    index.keys =
+        extend(&binder->network->page_bytes, wn_cache_value_bytes(index.type) * dim * (WN_PAGE_TOKENS / block));
+    return index;
+}

@@ -1,0 +1,75 @@
+#include "model/network.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "model/qwen/qwen.h"
+
+static const struct architecture {
+    const char *name;
+    size_t network_bytes;
+    void (*bind)(wn_binder *binder);
+} architectures[] = {
+    {"qwen4exp", sizeof(wn_qwen), wn_qwen_bind},
+    {"qwen35", sizeof(wn_qwen), wn_qwen_bind},
+    {"qwen35moe", sizeof(wn_qwen), wn_qwen_bind},
+    {"llama", sizeof(wn_qwen), wn_qwen_bind},
+};
+
+static const struct architecture *find_architecture(const wn_gguf *gguf, winnow_error *error) {
+    const char *name = wn_gguf_string(gguf, "general.architecture"), *file = wn_gguf_name(gguf);
+    if (!name) {
+        wn_error_set(error, WINNOW_ERROR_FORMAT, "%s: has no general.architecture, so it is not a model", file);
+        return NULL;
+    }
+    wn_string known = {0};
+    for (size_t i = 0; i < WN_COUNT(architectures); i++) {
+        if (strcmp(name, architectures[i].name) == 0) return &architectures[i];
+    }
+    for (size_t i = 0; i < WN_COUNT(architectures); i++)
+        wn_string_printf(&known, i ? ", %s" : "%s", architectures[i].name);
+    const char *advice = strcmp(name, "qwen4-exp") == 0 ? " (an obsolete layout: download the current file)"
+                         : strcmp(name, "clip") == 0    ? " (a vision side file: name the model's own file)"
+                                                        : "";
+    wn_error_set(error, WINNOW_ERROR_UNSUPPORTED, "%s: architecture '%.64s' is not supported%s; winnow runs %s", file,
+                 name, advice, wn_string_text(&known));
+    wn_string_free(&known);
+    return NULL;
+}
+
+wn_network *wn_network_bind(const wn_gguf *gguf, wn_cache_type cache, winnow_error *error) {
+    const struct architecture *architecture = find_architecture(gguf, error);
+    wn_network *network = architecture ? wn_calloc(1, architecture->network_bytes, error) : NULL;
+    if (!network) return NULL;
+    network->architecture = architecture->name;
+    wn_binder binder = {.gguf = gguf, .network = network, .cache = cache, .layer = -1, .error = error};
+    architecture->bind(&binder);
+    if (wn_binder_finish(&binder)) return network;
+    wn_network_free(network);
+    return NULL;
+}
+
+void wn_network_free(wn_network *network) {
+    if (!network) return;
+    free(network->dense);
+    free(network);
+}
+
+static void add_cost(wn_cost *cost, wn_slice slice, int times, bool in_prompts) {
+    cost->decode_bytes += (double)wn_slice_bytes(slice) * times;
+    if (in_prompts) cost->prompt_flops += 2.0 * (double)slice.rows * (double)slice.tensor->shape[0] * times;
+}
+
+wn_cost wn_network_cost(const wn_network *network) {
+    wn_cost cost = {0};
+    for (size_t i = 0; i < network->dense_count; i++) {
+        const wn_dense *dense = &network->dense[i];
+        if (dense->use == WN_USE_MATRIX || dense->use == WN_USE_HEAD)
+            add_cost(&cost, dense->slice, 1, dense->use == WN_USE_MATRIX);
+    }
+    for (int layer = 0; network->experts && layer < network->layers; layer++) {
+        for (int matrix = 0; matrix < WN_EXPERT_MATRICES; matrix++)
+            add_cost(&cost, network->expert_matrices[layer][matrix].slice, network->experts_used, true);
+    }
+    return cost;
+}
