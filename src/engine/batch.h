@@ -1,0 +1,51 @@
+/* Running one step: a batch of rows from one or more sequences. */
+#ifndef WN_ENGINE_BATCH_H
+#define WN_ENGINE_BATCH_H
+
+#include "engine/engine.h"
+
+/* Tokens that follow a sequence's own. Running them does not lengthen it: wn_sequence_commit does. */
+typedef struct wn_run {
+    winnow_sequence *sequence;
+    const winnow_token *tokens;
+    int count;
+
+    /* Optional, [count]: the fixed state that each row saves into, or WN_NO_STATE. Only the last row may name the
+     * sequence's own, which is what it does by default. */
+    const int *saves;
+} wn_run;
+
+/* For callers that run part of the network, or look inside it. Handles are to the caller's buffers. */
+typedef struct wn_hooks {
+    int first_layer, end_layer;
+    wn_ref residual; /* [rows][residual_width]: read unless first_layer is 0, and written */
+    const wn_tap *taps;
+    int tap_count;
+} wn_hooks;
+
+/* `logits` is [vocabulary], finite, and borrowed for the call. */
+typedef void wn_logits_fn(void *user, int row, const float *logits);
+
+typedef struct wn_batch {
+    wn_step_kind kind;
+    const wn_run *runs; /* of different sequences; a prompt step has one */
+    int run_count;
+    int logit_rows; /* how many of the last rows go to on_logits */
+    wn_logits_fn *on_logits;
+    void *user;
+    const wn_hooks *hooks; /* optional */
+} wn_batch;
+
+/* A batch that is refused changes nothing. After a device or numeric error its sequences are empty. */
+bool wn_batch_run(wn_engine *engine, const wn_batch *batch, winnow_error *error);
+
+/* For the planner: the staging memory that a step's inputs take, and the scratch of the largest steps. The second fails
+ * if the back end cannot run the network. */
+size_t wn_batch_input_bytes(const wn_engine *engine, int rows);
+bool wn_batch_rehearse(wn_engine *engine, int chunk, int context, uint64_t *scratch, winnow_error *error);
+
+/* winnow_sequence_read, which also hands out the logits of its last `logit_rows` tokens, numbered as in `tokens`. */
+bool wn_sequence_read(winnow_sequence *sequence, const winnow_token *tokens, size_t count, size_t logit_rows,
+                      wn_logits_fn *on_logits, void *user, const winnow_monitor *monitor, winnow_error *error);
+
+#endif

@@ -1,0 +1,93 @@
+#include "engine/engine.h"
+
+#include <stdlib.h>
+
+#include "base/system.h"
+#include "model/binder.h"
+
+enum { MAX_SEQUENCES = 1024, MAX_CHUNK = 32768 };
+
+static bool check_options(const winnow_options *options, winnow_error *error) {
+    const struct {
+        const char *name;
+        int value, most;
+    } ranges[] = {
+        {"context", options->context, WN_MAX_CONTEXT}, {"sequences", options->sequences, MAX_SEQUENCES},
+        {"threads", options->threads, WN_MAX_THREADS}, {"chunk", options->chunk, MAX_CHUNK},
+        {"kv", (int)options->kv, WINNOW_KV_INT8},
+    };
+    for (size_t i = 0; i < WN_COUNT(ranges); i++) {
+        if (ranges[i].value < 0 || ranges[i].value > ranges[i].most)
+            return WN_FAIL(error, WINNOW_ERROR_ARGUMENT, "the option `%s` is %d, but must be from 0 to %d",
+                           ranges[i].name, ranges[i].value, ranges[i].most);
+    }
+    if (options->precise && options->kv == WINNOW_KV_INT8)
+        return WN_FAIL(error, WINNOW_ERROR_ARGUMENT,
+                       "--precise keeps keys and values in float32, so it does not go with --kv int8");
+    return true;
+}
+
+static bool set_up(wn_engine *engine, const wn_gguf *gguf, const winnow_options *options, int spare_states,
+                   winnow_error *error) {
+    wn_cache_type cache = options->precise                ? WN_CACHE_F32
+                          : options->kv == WINNOW_KV_INT8 ? WN_CACHE_INT8
+                                                          : WN_CACHE_F16;
+    engine->network = wn_network_bind(gguf, cache, error);
+    engine->pool = engine->network ? wn_pool_new(options->threads, error) : NULL;
+    if (!engine->pool) return false;
+    engine->backend = wn_backend_open(options->device,
+                                      &(wn_backend_options){engine->pool, options->precise, options->disable}, error);
+    if (!engine->backend) return false;
+    engine->synthetic_routing = options->synthetic_routing && engine->network->experts;
+    if (wn_weights_place(engine, error) && wn_plan_make(engine, options, spare_states, error)) return true;
+    return WN_FAIL_IN(error, "%s", wn_gguf_name(gguf));
+}
+
+wn_engine *wn_engine_new(const wn_gguf *gguf, const winnow_options *options, int spare_states, winnow_error *error) {
+    wn_engine *engine = check_options(options, error) ? wn_calloc(1, sizeof *engine, error) : NULL;
+    if (engine && set_up(engine, gguf, options, spare_states, error)) return engine;
+    wn_engine_free(engine);
+    return NULL;
+}
+
+/* Every buffer of the engine, by number; NULL past the last. */
+static wn_buffer *buffer_at(wn_engine *engine, size_t index) {
+    wn_buffer *own[] = {&engine->dense,  &engine->experts,     &engine->expert_table, &engine->states,
+                        &engine->pages,  &engine->page_tables, &engine->scratch,      &engine->staged_page_tables,
+                        &engine->inputs, &engine->logits};
+    if (index < WN_COUNT(own)) return own[index];
+    return index - WN_COUNT(own) < engine->mapped_count ? &engine->mapped[index - WN_COUNT(own)] : NULL;
+}
+
+bool wn_engine_load(wn_engine *engine, const winnow_monitor *monitor, winnow_error *error) {
+    wn_buffer *buffer;
+    for (size_t i = 0; (buffer = buffer_at(engine, i)); i++) {
+        if (buffer->bytes && !engine->backend->device.allocate(engine->backend, buffer, error)) return false;
+    }
+    return wn_sequences_create(engine, error) && wn_weights_load(engine, monitor, error);
+}
+
+static void release_device(wn_engine *engine) {
+    wn_backend *backend = engine->backend;
+    wn_backend_wait(backend, NULL);
+    for (int i = 0; i < WN_DECODE_ROWS; i++) {
+        if (engine->recordings[i]) backend->device.discard(backend, engine->recordings[i]);
+    }
+    wn_buffer *buffer;
+    for (size_t i = 0; (buffer = buffer_at(engine, i)); i++) backend->device.release(backend, buffer);
+    wn_backend_close(backend);
+}
+
+void wn_engine_free(wn_engine *engine) {
+    if (!engine) return;
+    if (engine->backend) release_device(engine);
+    if (engine->made_lookup_table) {
+        const wn_tensor *table = engine->network->lookup.table;
+        wn_pages_unmap(engine->made_lookup_table, table->rows * table->row_bytes);
+    }
+    wn_sequences_destroy(engine);
+    free(engine->mapped);
+    wn_pool_free(engine->pool);
+    wn_network_free(engine->network);
+    free(engine);
+}

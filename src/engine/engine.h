@@ -1,0 +1,100 @@
+/* The engine: one network on one back end, the owner of all its memory, and the steps that run on it. */
+#ifndef WN_ENGINE_ENGINE_H
+#define WN_ENGINE_ENGINE_H
+
+#include "engine/model.h"
+#include "engine/routing.h"
+#include "model/network.h"
+
+/* Where the memory goes, in bytes. It is settled before loading, and nothing is allocated while tokens flow. */
+typedef struct wn_plan {
+    int context; /* the most that one sequence may hold */
+    int chunk;
+    int sequences;
+    int states; /* one for each sequence, and the spare ones */
+    int pages;
+    uint64_t dense, experts, state, cache, tables, scratch; /* on the device; mapped weights count too */
+    uint64_t host;                                          /* in RAM, whatever the device */
+    uint64_t on_disk;                                       /* the lookup table, read as it is needed */
+    uint64_t device_budget, ram_budget;
+} wn_plan;
+
+uint64_t wn_plan_device_bytes(const wn_plan *plan);
+
+/* The numbers below a limit that are free. */
+typedef struct wn_free_list {
+    int *items;
+    int count;
+} wn_free_list;
+
+#define WN_NO_STATE (-1)
+
+struct winnow_sequence {
+    winnow_model *model; /* NULL while nobody has this sequence */
+    int index;
+    int length;
+    int state;
+    winnow_token *tokens; /* [plan.context] */
+    int *pages;           /* [page_count] */
+    int page_count;
+    float *logits; /* [vocabulary] */
+    bool has_logits;
+    wn_routing *routing; /* NULL unless routing is synthetic */
+};
+
+struct wn_engine {
+    wn_pool *pool;
+    wn_backend *backend;
+    wn_network *network;
+    wn_plan plan;
+    bool synthetic_routing;
+
+    /* Weights. A matrix that the device can use where the file is mapped has a buffer in `mapped`. */
+    wn_buffer dense, experts, expert_table;
+    wn_buffer *mapped;
+    size_t mapped_count;
+    const uint8_t *lookup_table;
+    void *made_lookup_table; /* where no file holds it */
+
+    /* Sequences. */
+    wn_buffer states, pages, page_tables, staged_page_tables;
+    wn_free_list free_states, free_pages;
+    winnow_sequence *sequences;
+
+    /* Steps. */
+    wn_buffer scratch, inputs, logits;
+    wn_recording *recordings[WN_DECODE_ROWS]; /* by the number of rows, less one */
+};
+
+/* Opens the device, binds the network and plans the memory. Reads no weights. `spare_states` are for checkpoints. */
+wn_engine *wn_engine_new(const wn_gguf *gguf, const winnow_options *options, int spare_states, winnow_error *error);
+
+/* Allocates what was planned, and loads the weights. */
+bool wn_engine_load(wn_engine *engine, const winnow_monitor *monitor, winnow_error *error);
+void wn_engine_free(wn_engine *engine);
+
+/* As winnow_model_open, for a model that is already a wn_gguf, which it takes over even on failure. */
+winnow_model *wn_model_new(wn_gguf *gguf, const winnow_options *options, int spare_states,
+                           const winnow_monitor *monitor, winnow_error *error);
+
+/* ---- The engine's parts ---- */
+
+/* plan.c */
+bool wn_plan_make(wn_engine *engine, const winnow_options *options, int spare_states, winnow_error *error);
+
+/* weights.c: the first gives every weight a handle and sizes the buffers; the second fills them. */
+bool wn_weights_place(wn_engine *engine, winnow_error *error);
+bool wn_weights_load(wn_engine *engine, const winnow_monitor *monitor, winnow_error *error);
+
+/* The staging memory that wn_weights_load holds while it runs. */
+#define WN_LOAD_STAGING ((size_t)128 << 20)
+
+/* state.c */
+bool wn_sequences_create(wn_engine *engine, winnow_error *error);
+void wn_sequences_destroy(wn_engine *engine);
+
+static inline size_t wn_page_table_bytes(int context) {
+    return WN_ROUND_UP(WN_CEIL_DIV((size_t)context, WN_PAGE_TOKENS) * sizeof(wn_address), WN_ALIGN);
+}
+
+#endif

@@ -1,0 +1,98 @@
+/* The public face of a sequence. */
+#include <string.h>
+
+#include "engine/batch.h"
+#include "engine/state.h"
+
+winnow_sequence *winnow_sequence_new(winnow_model *model, winnow_error *error) {
+    wn_engine *engine = model->engine;
+    for (winnow_sequence *sequence = engine->sequences; sequence < engine->sequences + engine->plan.sequences;
+         sequence++) {
+        if (sequence->model) continue;
+        sequence->model = model;
+        winnow_sequence_clear(sequence);
+        return sequence;
+    }
+    wn_error_set(error, WINNOW_ERROR_ARGUMENT,
+                 "all %d of the model's sequences are in use; raise `sequences` in its options",
+                 engine->plan.sequences);
+    return NULL;
+}
+
+void winnow_sequence_free(winnow_sequence *sequence) {
+    if (!sequence) return;
+    wn_sequence_commit(sequence, 0, WN_NO_STATE);
+    sequence->model = NULL;
+}
+
+void winnow_sequence_clear(winnow_sequence *sequence) {
+    wn_engine *engine = sequence->model->engine;
+    wn_sequence_commit(sequence, 0, WN_NO_STATE);
+    engine->backend->device.zero(engine->backend, wn_state_ref(engine, sequence->state), engine->network->state_bytes);
+}
+
+winnow_model *wn_sequence_model(const winnow_sequence *sequence) {
+    return sequence->model;
+}
+
+const winnow_token *winnow_sequence_tokens(const winnow_sequence *sequence, size_t *count) {
+    *count = sequence->length;
+    return sequence->tokens;
+}
+
+const float *winnow_sequence_logits(const winnow_sequence *sequence) {
+    return sequence->has_logits ? sequence->logits : NULL;
+}
+
+/* One piece of a longer input. */
+typedef struct piece {
+    wn_run run;
+    int first; /* within the input */
+    wn_logits_fn *on_logits;
+    void *user;
+} piece;
+
+static void receive_logits(void *user, int row, const float *logits) {
+    const piece *p = user;
+    winnow_sequence *sequence = p->run.sequence;
+    if (row == p->run.count - 1) memcpy(sequence->logits, logits, sequence->model->facts.vocabulary * sizeof *logits);
+    if (p->on_logits) p->on_logits(p->user, p->first + row, logits);
+}
+
+static bool run_piece(piece *p, wn_step_kind kind, int logit_rows, winnow_error *error) {
+    winnow_sequence *sequence = p->run.sequence;
+    wn_batch batch = {.kind = kind,
+                      .runs = &p->run,
+                      .run_count = 1,
+                      .logit_rows = logit_rows,
+                      .on_logits = receive_logits,
+                      .user = p};
+    if (!wn_batch_run(sequence->model->engine, &batch, error)) return false;
+    wn_sequence_commit(sequence, sequence->length + p->run.count, WN_NO_STATE);
+    sequence->has_logits = logit_rows > 0;
+    return true;
+}
+
+bool wn_sequence_read(winnow_sequence *sequence, const winnow_token *tokens, size_t count, size_t logit_rows,
+                      wn_logits_fn *on_logits, void *user, const winnow_monitor *monitor, winnow_error *error) {
+    const wn_engine *engine = sequence->model->engine;
+    if (!wn_sequence_admits(sequence, tokens, count, error)) return false;
+    int total = (int)count, first_wanted = total - (int)WN_MIN(logit_rows, count);
+    for (int done = 0; done < total;) {
+        if (!wn_progress(monitor, WINNOW_STAGE_PROMPT, done, total, error)) return false;
+        piece p = {{sequence, tokens + done, WN_MIN(total - done, engine->plan.chunk), NULL}, done, on_logits, user};
+        done += p.run.count;
+        if (!run_piece(&p, WN_STEP_PROMPT, WN_MAX(done - WN_MAX(first_wanted, p.first), 0), error)) return false;
+    }
+    wn_progress(monitor, WINNOW_STAGE_PROMPT, total, total, NULL); /* too late to cancel */
+    return true;
+}
+
+bool winnow_sequence_read(winnow_sequence *sequence, const winnow_token *tokens, size_t count,
+                          const winnow_monitor *monitor, winnow_error *error) {
+    return wn_sequence_read(sequence, tokens, count, 1, NULL, NULL, monitor, error);
+}
+
+bool winnow_sequence_step(winnow_sequence *sequence, winnow_token token, winnow_error *error) {
+    return run_piece(&(piece){.run = {sequence, &token, 1, NULL}}, WN_STEP_DECODE, 1, error);
+}

@@ -1,0 +1,123 @@
+#include "engine/state.h"
+
+#include <stdlib.h>
+
+static bool fill_list(wn_free_list *list, int count, winnow_error *error) {
+    list->items = wn_calloc(count, sizeof *list->items, error);
+    while (list->items && count > 0) list->items[list->count++] = --count;
+    return list->items != NULL;
+}
+
+int wn_state_take(wn_engine *engine) {
+    wn_free_list *list = &engine->free_states;
+    return list->count ? list->items[--list->count] : WN_NO_STATE;
+}
+
+void wn_state_give_back(wn_engine *engine, int state) {
+    engine->free_states.items[engine->free_states.count++] = state;
+}
+
+wn_ref wn_state_ref(const wn_engine *engine, int state) {
+    return (wn_ref){&engine->states, state * engine->network->state_bytes};
+}
+
+wn_ref wn_sequence_page_table(const winnow_sequence *sequence) {
+    const wn_engine *engine = sequence->model->engine;
+    return (wn_ref){&engine->page_tables, sequence->index * wn_page_table_bytes(engine->plan.context)};
+}
+
+/* Sends `bytes` of the page tables to the device. */
+static void upload_tables(wn_engine *engine, size_t offset, size_t bytes) {
+    engine->backend->device.copy(engine->backend, (wn_ref){&engine->page_tables, offset},
+                                 (wn_ref){&engine->staged_page_tables, offset}, bytes);
+}
+
+bool wn_sequence_admits(const winnow_sequence *sequence, const winnow_token *tokens, size_t count,
+                        winnow_error *error) {
+    const wn_engine *engine = sequence->model->engine;
+    size_t context = engine->plan.context, length = sequence->length;
+    size_t room = (size_t)(sequence->page_count + engine->free_pages.count) * WN_PAGE_TOKENS;
+    if (count > context - length)
+        return WN_FAIL(error, WINNOW_ERROR_CONTEXT, "%zu tokens do not fit in the context of %zu; shorten the prompt%s",
+                       length + count, context,
+                       engine->plan.context < engine->network->context ? " or raise --ctx" : "");
+    if (length + count > room)
+        return WN_FAIL(error, WINNOW_ERROR_CONTEXT,
+                       "%zu tokens do not fit, since other sequences leave room for %zu; free one or raise the context",
+                       length + count, room);
+    for (size_t i = 0; tokens && i < count; i++) {
+        if (tokens[i] < 0 || tokens[i] >= engine->network->vocabulary)
+            return WN_FAIL(error, WINNOW_ERROR_ARGUMENT, "token id %d is outside the model's vocabulary of %d",
+                           tokens[i], engine->network->vocabulary);
+    }
+    return true;
+}
+
+bool wn_sequence_reserve(winnow_sequence *sequence, const winnow_token *tokens, size_t count, winnow_error *error) {
+    if (!wn_sequence_admits(sequence, tokens, count, error)) return false;
+    wn_engine *engine = sequence->model->engine;
+    int first = sequence->page_count, end = (int)WN_CEIL_DIV(sequence->length + count, WN_PAGE_TOKENS);
+    if (end <= first) return true;
+
+    size_t offset = wn_sequence_page_table(sequence).offset;
+    wn_address *table = (wn_address *)(engine->staged_page_tables.host + offset);
+    for (int i = first; i < end; i++) {
+        sequence->pages[i] = engine->free_pages.items[--engine->free_pages.count];
+        table[i] = wn_ref_address((wn_ref){&engine->pages, sequence->pages[i] * engine->network->page_bytes});
+    }
+    sequence->page_count = end;
+    upload_tables(engine, offset + first * sizeof *table, (end - first) * sizeof *table);
+    return true;
+}
+
+void wn_sequence_commit(winnow_sequence *sequence, int length, int state) {
+    wn_engine *engine = sequence->model->engine;
+    sequence->length = length;
+    sequence->has_logits = false;
+    while (sequence->page_count > WN_CEIL_DIV(length, WN_PAGE_TOKENS))
+        engine->free_pages.items[engine->free_pages.count++] = sequence->pages[--sequence->page_count];
+    if (state == WN_NO_STATE) return;
+    wn_state_give_back(engine, sequence->state);
+    sequence->state = state;
+}
+
+static bool create_sequence(wn_engine *engine, int index, winnow_error *error) {
+    const wn_network *network = engine->network;
+    int context = engine->plan.context;
+    winnow_sequence *sequence = &engine->sequences[index];
+    *sequence = (winnow_sequence){.index = index, .state = wn_state_take(engine)};
+    sequence->tokens = wn_calloc(context, sizeof *sequence->tokens, error);
+    sequence->pages = wn_calloc(WN_CEIL_DIV(context, WN_PAGE_TOKENS), sizeof *sequence->pages, error);
+    sequence->logits = wn_calloc(network->vocabulary, sizeof *sequence->logits, error);
+    if (!sequence->tokens || !sequence->pages || !sequence->logits) return false;
+    if (engine->synthetic_routing) sequence->routing = wn_routing_new(network, index, context, error);
+    return sequence->routing || !engine->synthetic_routing;
+}
+
+bool wn_sequences_create(wn_engine *engine, winnow_error *error) {
+    const wn_plan *plan = &engine->plan;
+    engine->sequences = wn_calloc(plan->sequences, sizeof *engine->sequences, error);
+    bool ok = engine->sequences && fill_list(&engine->free_states, plan->states, error) &&
+              fill_list(&engine->free_pages, plan->pages, error);
+    for (int i = 0; ok && i < plan->sequences; i++) ok = create_sequence(engine, i, error);
+    if (!ok) return false;
+
+    /* Kernels load first and select afterwards, so even unused entries must lead somewhere. */
+    wn_address *entries = (wn_address *)engine->staged_page_tables.host;
+    for (size_t i = 0; i < engine->page_tables.bytes / sizeof *entries; i++) entries[i] = engine->pages.address;
+    upload_tables(engine, 0, engine->page_tables.bytes);
+    return wn_backend_wait(engine->backend, error);
+}
+
+void wn_sequences_destroy(wn_engine *engine) {
+    for (int i = 0; engine->sequences && i < engine->plan.sequences; i++) {
+        winnow_sequence *sequence = &engine->sequences[i];
+        free(sequence->tokens);
+        free(sequence->pages);
+        free(sequence->logits);
+        wn_routing_free(sequence->routing);
+    }
+    free(engine->sequences);
+    free(engine->free_states.items);
+    free(engine->free_pages.items);
+}

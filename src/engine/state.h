@@ -1,0 +1,25 @@
+/* A sequence's fixed state and pages. Written once for every model: a network only declares their sizes. */
+#ifndef WN_ENGINE_STATE_H
+#define WN_ENGINE_STATE_H
+
+#include "engine/engine.h"
+
+/* A spare fixed state for a row to save into, or WN_NO_STATE if none is left. */
+int wn_state_take(wn_engine *engine);
+void wn_state_give_back(wn_engine *engine, int state);
+wn_ref wn_state_ref(const wn_engine *engine, int state);
+
+wn_ref wn_sequence_page_table(const winnow_sequence *sequence);
+
+/* Refuses, with the numbers, tokens that the context has no room for, and ids outside the vocabulary. With NULL for
+ * `tokens` it checks the room alone. */
+bool wn_sequence_admits(const winnow_sequence *sequence, const winnow_token *tokens, size_t count, winnow_error *error);
+
+/* Gives the sequence pages for further tokens, if it admits them. */
+bool wn_sequence_reserve(winnow_sequence *sequence, const winnow_token *tokens, size_t count, winnow_error *error);
+
+/* Makes the sequence `length` tokens long: more after a step, or fewer to rewind. `state` is a copy of the fixed state
+ * at that length, which the sequence takes over, or WN_NO_STATE if its own is right. Later pages are given back. */
+void wn_sequence_commit(winnow_sequence *sequence, int length, int state);
+
+#endif
