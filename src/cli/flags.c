@@ -186,6 +186,6 @@ void cli_parse(const cli_command *command, int argc, char **argv, const cli_flag
         print_help(command, all);
         exit(CLI_OK);
     }
-    if (model && !model->name) exit(cli_wrong_call(command, "name a model with -m"));
+    if (model && !model->name && !model->optional) exit(cli_wrong_call(command, "name a model with -m"));
     cli_start_log(verbose);
 }

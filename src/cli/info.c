@@ -1,8 +1,118 @@
-#include "cli/cli.h"
+#include <stdio.h>
 
-static int run(int argc, char **argv) {
-    (void)argc, (void)argv;
-    return cli_wrong_call(&cli_info, "this command is not written yet");
+#include "cli/cli.h"
+#include "cli/report.h"
+#include "engine/engine.h"
+
+static void describe_types(const wn_gguf *gguf, json_object *types) {
+    uint64_t bytes[WN_TYPE_LIMIT] = {0};
+    for (size_t i = 0; i < wn_gguf_tensor_count(gguf); i++) {
+        const wn_tensor *tensor = wn_gguf_tensor_at(gguf, i);
+        bytes[tensor->type] += tensor->rows * tensor->row_bytes;
+    }
+    for (uint32_t type = 0; type < WN_TYPE_LIMIT; type++) {
+        if (bytes[type]) cli_json_int(types, wn_type_describe(type)->name, (int64_t)bytes[type]);
+    }
 }
 
-const cli_command cli_info = {"info", "", "Not written yet", "winnow info", run};
+static int64_t count_parameters(const wn_gguf *gguf) {
+    int64_t count = 0;
+    for (size_t i = 0; i < wn_gguf_tensor_count(gguf); i++)
+        count += (int64_t)wn_gguf_tensor_at(gguf, i)->rows * wn_gguf_tensor_at(gguf, i)->shape[0];
+    return count;
+}
+
+static void describe_geometry(const wn_gguf *gguf, const wn_network *network, json_object *geometry) {
+    cli_json_int(geometry, "parameters", count_parameters(gguf));
+    cli_json_int(geometry, "layers", network->layers);
+    cli_json_int(geometry, "vocabulary", network->vocabulary);
+    cli_json_int(geometry, "trained_context", network->context);
+    for (int i = 0; i < network->figure_count; i++)
+        cli_json_int(geometry, network->figures[i].name, network->figures[i].value);
+}
+
+static void describe_memory(const wn_plan *plan, json_object *memory) {
+    const struct {
+        const char *name;
+        uint64_t bytes;
+    } parts[] = {
+        {"dense_weights", plan->dense},
+        {"experts", plan->experts},
+        {"fixed_state", plan->state},
+        {"context_pages", plan->cache},
+        {"tables", plan->tables},
+        {"scratch", plan->scratch},
+        {"device_total", wn_plan_device_bytes(plan)},
+        {"device_budget", plan->device_budget},
+        {"host", plan->host},
+        {"ram_budget", plan->ram_budget},
+        {"left_on_disk", plan->on_disk},
+    };
+    for (size_t i = 0; i < WN_COUNT(parts); i++) cli_json_int(memory, parts[i].name, (int64_t)parts[i].bytes);
+}
+
+static json_object *describe(const wn_gguf *gguf, const wn_engine *engine) {
+    winnow_model_facts facts = wn_model_facts(gguf, engine);
+    json_object *info = json_object_new_object();
+    cli_json_text(info, "name", facts.name);
+    cli_json_text(info, "architecture", facts.architecture);
+    cli_json_bool(info, "synthetic_weights", facts.synthetic);
+    cli_json_text(info, "device", facts.device);
+    cli_json_int(info, "context", facts.context);
+    cli_json_int(info, "chunk", engine->plan.chunk);
+    cli_json_int(info, "decode_bytes", (int64_t)wn_network_cost(engine->network).decode_bytes);
+    describe_geometry(gguf, engine->network, cli_json_child(info, "geometry"));
+    describe_types(gguf, cli_json_child(info, "type_bytes"));
+    describe_memory(&engine->plan, cli_json_child(info, "memory_bytes"));
+    return info;
+}
+
+/* Keys become words. Anything under a key that ends in "_bytes" is a size. */
+static void print_lines(json_object *object, int indent, bool sizes) { // NOLINT(misc-no-recursion): two levels
+    json_object_object_foreach(object, key, value) {
+        bool size = wn_ends_with(key, "_bytes");
+        printf("%*s", indent, "");
+        int width = indent;
+        for (const char *c = key; *c; c++, width++) putchar(*c == '_' && key[0] >= 'a' ? ' ' : *c);
+        if (json_object_is_type(value, json_type_object)) {
+            putchar('\n');
+            print_lines(value, indent + 2, size);
+            continue;
+        }
+        printf("%*s", 24 - width, "");
+        const char *text = json_object_get_string(value);
+        if (size || sizes)
+            fputs(wn_size(json_object_get_uint64(value)).text, stdout);
+        else
+            for (; *text; text++) putchar((unsigned char)*text < ' ' ? '?' : *text);
+        putchar('\n');
+    }
+}
+
+static int info(int argc, char **argv) {
+    cli_model_flags model = {0};
+    bool json = false;
+    cli_parse(&cli_info, argc, argv,
+              (cli_flag[]){{"--json", 0, CLI_SWITCH, &json, NULL, "print one JSON object", 0, 0}, {0}}, &model);
+
+    winnow_error error;
+    winnow_options options = wn_model_options(model.name, &model.options);
+    wn_gguf *gguf = wn_model_source(model.name, WN_HUB_CACHED, NULL, &error);
+    wn_engine *engine = gguf ? wn_engine_new(gguf, &options, 0, &error) : NULL;
+    int status = engine ? CLI_OK : cli_fail(&error);
+    if (engine) {
+        json_object *description = describe(gguf, engine);
+        if (json)
+            cli_json_print(json_object_get(description));
+        else
+            print_lines(description, 0, false);
+        json_object_put(description);
+    }
+    wn_engine_free(engine);
+    wn_gguf_close(gguf);
+    return status;
+}
+
+const cli_command cli_info = {"info", "-m MODEL [FLAGS]",
+                              "Show a model's geometry, types and memory plan, without reading its weights",
+                              "winnow info -m synth:qwen3.8-mini:q2_0 --ctx 32768", info};
