@@ -1,0 +1,303 @@
+/* The loops over the whole vocabulary work in fixed blocks with no branch inside, which compilers vectorize. */
+#include "engine/sampler.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/half.h"
+#include "base/random.h"
+
+enum { BLOCK = 64, LANES = 8 };
+
+#define COLDEST 1e-6f /* any temperature below this is greedy */
+
+typedef struct candidate {
+    float score;
+    winnow_token token;
+} candidate;
+
+typedef struct token_history {
+    uint32_t generated;
+    bool seen, banned;
+} token_history;
+
+struct wn_sampler {
+    winnow_sampling settings;
+    int count; /* the ids that can be picked are below this */
+    bool penalizes;
+
+    token_history *history; /* [vocabulary] */
+    winnow_token *adjusted; /* the tokens whose score is not their logit */
+    int adjusted_count;
+
+    float *scores;   /* [vocabulary] */
+    candidate *heap; /* [top_k], the worst first */
+
+    /* What is left to draw from. The weights are padded with zeros to whole blocks. */
+    float *weights;
+    winnow_token *tokens;
+};
+
+bool wn_sampling_check(const winnow_sampling *sampling, winnow_error *error) {
+    const struct {
+        const char *name;
+        double value, least, most;
+    } ranges[] = {
+        {"temperature", sampling->temperature, 0, 100},
+        {"top_k", sampling->top_k, 0, INT32_MAX},
+        {"top_p", sampling->top_p, 0, 1},
+        {"min_p", sampling->min_p, 0, 1},
+        {"presence_penalty", sampling->presence_penalty, -100, 100},
+        {"frequency_penalty", sampling->frequency_penalty, -100, 100},
+        {"repeat_penalty", sampling->repeat_penalty, 0.01f, 100},
+    };
+    for (size_t i = 0; i < WN_COUNT(ranges); i++)
+        if (!(ranges[i].value >= ranges[i].least && ranges[i].value <= ranges[i].most))
+            return WN_FAIL(error, WINNOW_ERROR_ARGUMENT, "%s is %g, but must be from %g to %g", ranges[i].name,
+                           ranges[i].value, ranges[i].least, ranges[i].most);
+    return true;
+}
+
+wn_sampler *wn_sampler_new(const winnow_sampling *sampling, int vocabulary, winnow_error *error) {
+    wn_sampler *sampler = wn_sampling_check(sampling, error) ? wn_calloc(1, sizeof *sampler, error) : NULL;
+    if (!sampler) return NULL;
+    size_t size = WN_ROUND_UP((size_t)vocabulary, BLOCK);
+    *sampler = (wn_sampler){
+        .settings = *sampling,
+        .count = vocabulary,
+        .penalizes = sampling->presence_penalty != 0 || sampling->frequency_penalty != 0,
+        .history = wn_calloc(size, sizeof *sampler->history, error),
+        .adjusted = wn_calloc(size, sizeof *sampler->adjusted, error),
+        .scores = wn_calloc(size, sizeof *sampler->scores, error),
+        .heap = wn_calloc((size_t)WN_MIN(sampling->top_k, vocabulary) + 1, sizeof *sampler->heap, error),
+        .weights = wn_calloc(size, sizeof *sampler->weights, error),
+        .tokens = wn_calloc(size, sizeof *sampler->tokens, error),
+    };
+    if (sampler->history && sampler->adjusted && sampler->scores && sampler->heap && sampler->weights &&
+        sampler->tokens)
+        return sampler;
+    wn_sampler_free(sampler);
+    return NULL;
+}
+
+void wn_sampler_free(wn_sampler *sampler) {
+    if (!sampler) return;
+    free(sampler->history);
+    free(sampler->adjusted);
+    free(sampler->scores);
+    free(sampler->heap);
+    free(sampler->weights);
+    free(sampler->tokens);
+    free(sampler);
+}
+
+/* ---- Bans and penalties ---- */
+
+static token_history *adjust(wn_sampler *sampler, winnow_token token) {
+    token_history *history = &sampler->history[token];
+    if (!history->seen && !history->banned) sampler->adjusted[sampler->adjusted_count++] = token;
+    return history;
+}
+
+void wn_sampler_ban(wn_sampler *sampler, winnow_token token) {
+    if (token == sampler->count - 1 && token > 0)
+        sampler->count--;
+    else if (token >= 0 && token < sampler->count)
+        adjust(sampler, token)->banned = true;
+}
+
+void wn_sampler_note(wn_sampler *sampler, winnow_token token, bool generated) {
+    bool matters = sampler->settings.repeat_penalty != 1 || (generated && sampler->penalizes);
+    if (!matters || token < 0 || token >= sampler->count) return;
+    token_history *history = adjust(sampler, token);
+    history->seen = true;
+    history->generated += generated;
+}
+
+static float adjusted_score(const winnow_sampling *settings, token_history history, float logit) {
+    if (history.banned) return -INFINITY;
+    float score = logit > 0 ? logit / settings->repeat_penalty : logit * settings->repeat_penalty;
+    if (history.generated) score -= settings->presence_penalty + settings->frequency_penalty * (float)history.generated;
+    return score;
+}
+
+static const float *score(wn_sampler *sampler, const float *logits) {
+    if (!sampler->adjusted_count) return logits;
+    memcpy(sampler->scores, logits, (size_t)sampler->count * sizeof *logits);
+    for (int i = 0; i < sampler->adjusted_count; i++) {
+        winnow_token token = sampler->adjusted[i];
+        sampler->scores[token] = adjusted_score(&sampler->settings, sampler->history[token], logits[token]);
+    }
+    return sampler->scores;
+}
+
+/* ---- Top-k ---- */
+
+static bool is_worse(candidate a, candidate b) {
+    return a.score < b.score || (a.score == b.score && a.token > b.token);
+}
+
+static void sift_down(candidate *heap, int size, int at, candidate moving) {
+    for (int child; (child = 2 * at + 1) < size; at = child) {
+        child += child + 1 < size && is_worse(heap[child + 1], heap[child]);
+        if (!is_worse(heap[child], moving)) break;
+        heap[at] = heap[child];
+    }
+    heap[at] = moving;
+}
+
+static bool block_exceeds(const float *scores, float bar) {
+    int any = 0;
+    for (int i = 0; i < BLOCK; i++) any |= -(scores[i] > bar);
+    return any;
+}
+
+/* Leaves the best `k` in the heap's array, the best first. */
+static void select_best(const float *scores, int count, candidate *heap, int k) {
+    for (int i = k - 1; i >= 0; i--) sift_down(heap, k, i, (candidate){scores[i], i});
+    for (int start = k; start < count; start += BLOCK) {
+        int end = WN_MIN(start + BLOCK, count);
+        if (end - start == BLOCK && !block_exceeds(scores + start, heap[0].score)) continue;
+        for (int i = start; i < end; i++)
+            if (scores[i] > heap[0].score) sift_down(heap, k, 0, (candidate){scores[i], i});
+    }
+    for (int size = k - 1; size > 0; size--) {
+        candidate worst = heap[0];
+        sift_down(heap, size, 0, heap[size]);
+        heap[size] = worst;
+    }
+}
+
+winnow_token wn_likeliest(const float *logits, int count) {
+    candidate best;
+    select_best(logits, count, &best, 1);
+    return best.token;
+}
+
+/* ---- Weights ---- */
+
+/* 2^x for x up to 0, within 3e-7, and 0 below 2^-100. Unlike libm's, it vectorizes and is the same everywhere. */
+static inline float power_of_two(float x) {
+    float shifted = x + 0x1.8p23f; /* its low bits now hold the nearest integer */
+    float f = x - (shifted - 0x1.8p23f);
+    float power =
+        1 + f * (0.69314718f +
+                 f * (0.24022651f + f * (0.05550411f + f * (0.00961813f + f * (0.00133336f + f * 0.00015404f)))));
+    uint32_t kept = 0u - (wn_float_bits(-x) << 1 < wn_float_bits(100) << 1);
+    return wn_bits_float((wn_float_bits(power) + (wn_float_bits(shifted) << 23)) & kept);
+}
+
+static void pad(float *values, int count, float padding) {
+    for (int i = count; i % BLOCK; i++) values[i] = padding;
+}
+
+/* Turns scores into weights, in place. The best gets 1. */
+static void weigh(float *values, int count, float best, float temperature) {
+    float scale = (float)M_LOG2E / temperature;
+    pad(values, count, -INFINITY);
+    for (float *block = values; block < values + count; block += BLOCK)
+        for (int i = 0; i < BLOCK; i++) block[i] = power_of_two((block[i] - best) * scale);
+}
+
+/* Weights are never negative, so they are ordered as their bits are. */
+static float block_mass(const float *weights, int32_t least_bits) {
+    float lanes[LANES] = {0}, mass = 0;
+    for (int start = 0; start < BLOCK; start += LANES)
+        for (int i = 0; i < LANES; i++) {
+            uint32_t bits = wn_float_bits(weights[start + i]);
+            lanes[i] += wn_bits_float(bits & (0u - ((int32_t)bits >= least_bits)));
+        }
+    for (int i = 0; i < LANES; i++) mass += lanes[i];
+    return mass;
+}
+
+/* The sum of the weights that are `least` or more. */
+static double mass_from(const float *weights, int count, float least) {
+    double mass = 0;
+    for (int start = 0; start < count; start += BLOCK)
+        mass += block_mass(weights + start, (int32_t)wn_float_bits(least));
+    return mass;
+}
+
+/* ---- Top-p and min-p ---- */
+
+/* Keeps, in order, the weights above `bar`, and the first `ties` that equal it. */
+static int keep_above(wn_sampler *sampler, int count, float bar, double ties) {
+    int kept = 0;
+    for (int start = 0; start < count; start += BLOCK) {
+        if (ties <= 0 && !block_exceeds(sampler->weights + start, bar)) continue;
+        for (int i = start; i < WN_MIN(start + BLOCK, count); i++) {
+            float weight = sampler->weights[i];
+            if (weight < bar || (weight == bar && ties-- <= 0)) continue;
+            sampler->weights[kept] = weight;
+            sampler->tokens[kept++] = sampler->tokens[i];
+        }
+    }
+    pad(sampler->weights, kept, 0);
+    return kept;
+}
+
+/* The fewest of the heaviest weights that reach `wanted` together. Bisection on the lightest of them needs no sort. */
+static int keep_nucleus(wn_sampler *sampler, int count, double wanted) {
+    uint32_t enough = 0, short_of = wn_float_bits(1) + 1;
+    while (short_of - enough > 1) {
+        uint32_t middle = enough + (short_of - enough) / 2;
+        *(mass_from(sampler->weights, count, wn_bits_float(middle)) >= wanted ? &enough : &short_of) = middle;
+    }
+    if (!enough) return count;
+    double missing = wanted - mass_from(sampler->weights, count, wn_bits_float(short_of));
+    return keep_above(sampler, count, wn_bits_float(enough), WN_MAX(1, ceil(missing / wn_bits_float(enough))));
+}
+
+static int truncate_weights(wn_sampler *sampler, int count) {
+    double top_p = sampler->settings.top_p, total = top_p < 1 ? mass_from(sampler->weights, count, 0) : 0;
+    /* Weights under this bar add up to less than top-p leaves out, so dropping them first changes nothing. */
+    float negligible = (float)((1 - top_p) * total / count / 2);
+    float bar = WN_MAX(negligible, nextafterf(sampler->settings.min_p, 0));
+    if (bar > 0) count = keep_above(sampler, count, bar, 0);
+    return top_p < 1 ? keep_nucleus(sampler, count, top_p * total) : count;
+}
+
+/* ---- The draw ---- */
+
+/* An index with weight, even where rounding carries the draw past the end. */
+static int draw(const float *weights, int count, double uniform) {
+    double left = uniform * mass_from(weights, count, 0);
+    int start = 0, chosen = 0;
+    for (int next = 0; next < count; next += BLOCK) {
+        float mass = block_mass(weights + next, 0);
+        if (mass > 0) start = next;
+        if (left < mass) break;
+        left -= mass;
+    }
+    for (int i = start; i < start + BLOCK && left >= 0; i++) {
+        if (weights[i] > 0) chosen = i;
+        left -= weights[i];
+    }
+    return chosen;
+}
+
+winnow_token wn_sampler_pick(wn_sampler *sampler, const float *logits, size_t position) {
+    const winnow_sampling *settings = &sampler->settings;
+    const float *scores = score(sampler, logits);
+    bool greedy = settings->temperature<COLDEST, limited = settings->top_k> 0 && settings->top_k < sampler->count;
+    int count = limited ? settings->top_k : sampler->count;
+    select_best(scores, sampler->count, sampler->heap, limited && !greedy ? count : 1);
+    candidate best = sampler->heap[0];
+    if (greedy || !isfinite(best.score)) return best.token;
+
+    if (limited) {
+        for (int i = 0; i < count; i++) {
+            sampler->weights[i] = sampler->heap[i].score;
+            sampler->tokens[i] = sampler->heap[i].token;
+        }
+    } else {
+        memcpy(sampler->weights, scores, (size_t)count * sizeof *scores);
+        for (int start = 0; start < count; start += BLOCK)
+            for (int i = 0; i < BLOCK; i++) sampler->tokens[start + i] = start + i;
+    }
+    weigh(sampler->weights, count, best.score, settings->temperature);
+    count = truncate_weights(sampler, count);
+    return sampler->tokens[draw(sampler->weights, count, wn_random_uniform(settings->seed, position))];
+}

@@ -1,0 +1,28 @@
+/* Picks a token from a row of logits: penalties, then temperature, top-k, top-p and min-p, then one draw. */
+#ifndef WN_ENGINE_SAMPLER_H
+#define WN_ENGINE_SAMPLER_H
+
+#include "base/error.h"
+
+typedef struct wn_sampler wn_sampler;
+
+/* Names a setting that is out of range. */
+bool wn_sampling_check(const winnow_sampling *sampling, winnow_error *error);
+
+/* Takes all the memory that it will need. Rows have `vocabulary` logits. */
+wn_sampler *wn_sampler_new(const winnow_sampling *sampling, int vocabulary, winnow_error *error);
+void wn_sampler_free(wn_sampler *sampler);
+
+/* The token is never picked, unless all are banned. Padding costs nothing if it is banned from the last id down. */
+void wn_sampler_ban(wn_sampler *sampler, winnow_token token);
+
+/* The repeat penalty counts every token noted; presence and frequency count only the generated ones. */
+void wn_sampler_note(wn_sampler *sampler, winnow_token token, bool generated);
+
+/* The draw depends on the seed and on `position` alone. Wherever scores tie, the lower id wins. */
+winnow_token wn_sampler_pick(wn_sampler *sampler, const float *logits, size_t position);
+
+/* The index of the largest logit, and of equal ones the lowest. */
+winnow_token wn_likeliest(const float *logits, int count);
+
+#endif
