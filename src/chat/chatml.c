@@ -1,0 +1,97 @@
+/* Plain ChatML, as in SmolLM2: each message is one turn, untrimmed, and there may be a default system message. */
+#include <string.h>
+
+#include "chat/template.h"
+
+#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
+
+/* The system message that the template spells out in one literal. Its `data` is NULL if there is none. */
+static wn_text default_system(const char *source) {
+    static const char *const openings[] = {"<|im_start|>system\n", "<|im_start|>system\\n"};
+    for (size_t i = 0; i < WN_COUNT(openings); i++) {
+        const char *start = strstr(source, openings[i]);
+        if (!start) continue;
+        start += strlen(openings[i]);
+        const char *end = strstr(start, "<|im_end|>");
+        if (end && start + strcspn(start, "{}+~\\") >= end) return (wn_text){start, (size_t)(end - start)};
+    }
+    return (wn_text){0};
+}
+
+/* A template that does more than this file, such as trimming or listing tools, needs some other word to say so. */
+static bool has_only_plain_words(const char *text, size_t length) {
+    static const char *const words[] = {"add_generation_prompt",
+                                        "and",
+                                        "assistant",
+                                        "bos_token",
+                                        "content",
+                                        "defined",
+                                        "endfor",
+                                        "endif",
+                                        "false",
+                                        "first",
+                                        "for",
+                                        "if",
+                                        "im_end",
+                                        "im_start",
+                                        "in",
+                                        "is",
+                                        "loop",
+                                        "message",
+                                        "messages",
+                                        "n",
+                                        "not",
+                                        "role",
+                                        "set",
+                                        "system"};
+    for (const char *end = text + length; (text += strcspn(text, LETTERS)) < end;) {
+        size_t size = strspn(text, LETTERS), i = 0;
+        while (i < WN_COUNT(words) && (strlen(words[i]) != size || strncmp(words[i], text, size) != 0)) i++;
+        if (i == WN_COUNT(words)) return false;
+        text += size;
+    }
+    return true;
+}
+
+static bool recognize(wn_template *template) {
+    if (!wn_template_mentions(template, "<|im_start|>") || !wn_template_mentions(template, "<|im_end|>")) return false;
+    const char *source = template->source;
+    wn_text system = default_system(source);
+    const char *rest = system.data ? system.data + system.length : source;
+    return (!system.data || has_only_plain_words(source, (size_t)(system.data - source))) &&
+           has_only_plain_words(rest, strlen(rest));
+}
+
+static void write_turn(wn_prompt *prompt, winnow_role role, wn_text content) {
+    static const char *const openings[] = {
+        [WINNOW_ROLE_SYSTEM] = "<|im_start|>system\n",
+        [WINNOW_ROLE_USER] = "<|im_start|>user\n",
+        [WINNOW_ROLE_ASSISTANT] = "<|im_start|>assistant\n",
+        [WINNOW_ROLE_TOOL] = "<|im_start|>tool\n",
+    };
+    wn_prompt_message(prompt, openings[role]);
+    wn_prompt_text(prompt, content);
+    wn_prompt_control(prompt, "<|im_end|>\n");
+}
+
+static bool render(const wn_template *template, const wn_conversation *conversation, wn_prompt *prompt,
+                   winnow_error *error) {
+    bool tools = conversation->tools && json_object_array_length(conversation->tools);
+    for (size_t i = 0; i < conversation->count; i++) tools = tools || conversation->messages[i].call_count;
+    if (tools) return WN_FAIL(error, WINNOW_ERROR_UNSUPPORTED, "this model's chat format, plain ChatML, has no tools");
+
+    if (wn_template_mentions(template, "bos_token")) wn_prompt_control(prompt, template->start);
+    wn_text system = default_system(template->source);
+    if (system.data && conversation->messages[0].role != WINNOW_ROLE_SYSTEM)
+        write_turn(prompt, WINNOW_ROLE_SYSTEM, system);
+    for (size_t i = 0; i < conversation->count; i++)
+        write_turn(prompt, conversation->messages[i].role, conversation->messages[i].content);
+    wn_prompt_message(prompt, "<|im_start|>assistant\n");
+    return true;
+}
+
+#define SMOLLM2_SAMPLING \
+    { .temperature = 0.2f, .top_k = 50, .top_p = 0.9f, .repeat_penalty = 1 }
+
+const wn_chat_family wn_chat_chatml = {
+    recognize, render, {"<|im_start|>", "<|im_end|>"}, {SMOLLM2_SAMPLING, SMOLLM2_SAMPLING}};

@@ -1,0 +1,114 @@
+/* The loop from a prompt to streamed text. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/system.h"
+#include "chat/parser.h"
+#include "engine/model.h"
+#include "engine/sampler.h"
+
+typedef struct generation {
+    winnow_sequence *sequence;
+    const winnow_model *model;
+    const winnow_token *prompt;
+    size_t count;
+    const winnow_request *request;
+    wn_sampler *sampler;
+    winnow_result result;
+    winnow_error error; /* ours, since its status decides what happens next */
+} generation;
+
+/* All that can be refused is refused here, while the sequence still holds what it did. */
+static bool check_request(generation *job) {
+    const winnow_model_facts *facts = &job->model->facts;
+    if (!job->count) return WN_FAIL(&job->error, WINNOW_ERROR_ARGUMENT, "the prompt is empty");
+    if (job->request->max_tokens < 0)
+        return WN_FAIL(&job->error, WINNOW_ERROR_ARGUMENT, "max_tokens is %d, but must be 0 or more",
+                       job->request->max_tokens);
+    if (job->count > (size_t)facts->context)
+        return WN_FAIL(&job->error, WINNOW_ERROR_CONTEXT,
+                       "the prompt has %zu tokens, but the context holds %d; shorten it, or raise --ctx", job->count,
+                       facts->context);
+    for (size_t i = 0; i < job->count; i++)
+        if (job->prompt[i] < 0 || job->prompt[i] >= facts->vocabulary)
+            return WN_FAIL(&job->error, WINNOW_ERROR_ARGUMENT, "token %zu of the prompt is %d, but ids go from 0 to %d",
+                           i + 1, job->prompt[i], facts->vocabulary - 1);
+    return true;
+}
+
+static bool make_sampler(generation *job) {
+    const winnow_sampling *given = job->request->sampling;
+    winnow_sampling sampling = given ? *given : winnow_sampling_defaults(job->model, WINNOW_THINK_DEFAULT);
+    job->sampler = wn_sampler_new(&sampling, job->model->facts.vocabulary, &job->error);
+    if (!job->sampler) return false;
+    wn_log(
+        WINNOW_LOG_DEBUG,
+        "sampling: temperature %g, top-k %d, top-p %g, min-p %g, presence %g, frequency %g, repeat %g, seed %" PRIu64,
+        sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p, sampling.presence_penalty,
+        sampling.frequency_penalty, sampling.repeat_penalty, sampling.seed);
+    for (winnow_token token = job->model->facts.vocabulary - 1; token >= 0; token--)
+        if (wn_tokenizer_kind(job->model->tokenizer, token) == WN_TOKEN_UNUSED) wn_sampler_ban(job->sampler, token);
+    for (size_t i = 0; i < job->count; i++) wn_sampler_note(job->sampler, job->prompt[i], false);
+    return true;
+}
+
+/* Recurrent state cannot be wound back, so a sequence is of use only if the prompt begins with all of it. */
+static size_t reusable_tokens(const generation *job) {
+    size_t count;
+    const winnow_token *held = winnow_sequence_tokens(job->sequence, &count);
+    if (!count || count > job->count || memcmp(held, job->prompt, count * sizeof *held) != 0) return 0;
+    return count < job->count || winnow_sequence_logits(job->sequence) ? count : 0;
+}
+
+static bool read_prompt(generation *job) {
+    size_t cached = job->result.cached_tokens = reusable_tokens(job);
+    if (!cached) winnow_sequence_clear(job->sequence);
+    double started = wn_seconds();
+    bool ok = cached == job->count || winnow_sequence_read(job->sequence, job->prompt + cached, job->count - cached,
+                                                           &job->request->monitor, &job->error);
+    job->result.prefill_seconds = wn_seconds() - started;
+    return ok;
+}
+
+static bool stop(generation *job, winnow_stop reason) {
+    job->result.stop = reason;
+    return true;
+}
+
+/* A token is fed back only when another is wanted, so the last one is not in the sequence. */
+static bool decode(generation *job, wn_parser *parser) {
+    for (size_t position = job->count;; position++) {
+        winnow_token token = wn_sampler_pick(job->sampler, winnow_sequence_logits(job->sequence), position);
+        job->result.generated_tokens++;
+        if (wn_tokenizer_kind(job->model->tokenizer, token) == WN_TOKEN_END) return stop(job, WINNOW_STOP_END);
+        wn_sampler_note(job->sampler, token, true);
+        if (!wn_parser_add(parser, token, &job->error)) return false;
+        if (job->result.generated_tokens == (size_t)job->request->max_tokens) return stop(job, WINNOW_STOP_LENGTH);
+        if (wn_cancelled(&job->request->monitor)) return stop(job, WINNOW_STOP_CANCELLED);
+        if (!winnow_sequence_step(job->sequence, token, &job->error))
+            return job->error.status == WINNOW_ERROR_CONTEXT && stop(job, WINNOW_STOP_CONTEXT);
+    }
+}
+
+static bool generate(generation *job) {
+    if (!check_request(job) || !make_sampler(job)) return false;
+    wn_parser parser = wn_parser_start(job->model->tokenizer, job->prompt, job->count, job->request);
+    if (!read_prompt(job)) return job->error.status == WINNOW_CANCELLED && stop(job, WINNOW_STOP_CANCELLED);
+    double started = wn_seconds();
+    bool ok = decode(job, &parser);
+    job->result.decode_seconds = wn_seconds() - started;
+    wn_parser_end(&parser);
+    return ok;
+}
+
+bool winnow_generate(winnow_sequence *sequence, const winnow_token *prompt, size_t count, const winnow_request *request,
+                     winnow_result *result, winnow_error *error) {
+    static const winnow_request defaults;
+    generation job = {sequence, wn_sequence_model(sequence),   prompt,
+                      count,    request ? request : &defaults, .result.prompt_tokens = count};
+    bool ok = generate(&job);
+    wn_sampler_free(job.sampler);
+    if (result) *result = job.result;
+    if (error && !ok) *error = job.error;
+    return ok;
+}

@@ -1,0 +1,65 @@
+/* A model's chat format. Its Jinja template is never run: it tells which renderer to use, and in which variant. */
+#ifndef WN_CHAT_TEMPLATE_H
+#define WN_CHAT_TEMPLATE_H
+
+#include <json-c/json.h>
+
+#include "chat/prompt.h"
+
+typedef struct wn_tool_call {
+    const char *name;
+    json_object *arguments; /* an object, or NULL */
+} wn_tool_call;
+
+typedef struct wn_message {
+    winnow_role role;
+    wn_text content;
+    wn_text reasoning; /* of an assistant; `data` is NULL if none was given */
+    const wn_tool_call *calls;
+    size_t call_count;
+} wn_message;
+
+/* Whether replies from before the last question keep their reasoning. */
+typedef enum wn_preserve { WN_PRESERVE_DEFAULT, WN_PRESERVE_NO, WN_PRESERVE_YES } wn_preserve;
+
+typedef struct wn_conversation {
+    const wn_message *messages;
+    size_t count;
+    json_object *tools; /* an array of {"type": "function", "function": {...}}, or NULL */
+    winnow_think think;
+    wn_preserve preserve;
+} wn_conversation;
+
+typedef struct wn_template wn_template;
+
+typedef struct wn_chat_family {
+    /* True if the family writes this model's format. May set `thinks`. */
+    bool (*recognize)(wn_template *template);
+    bool (*render)(const wn_template *template, const wn_conversation *conversation, wn_prompt *prompt,
+                   winnow_error *error);
+    const char *markers[2];      /* control tokens that it cannot do without */
+    winnow_sampling sampling[2]; /* from the model card: without thinking, and with */
+} wn_chat_family;
+
+extern const wn_chat_family wn_chat_qwen, wn_chat_chatml;
+
+/* Borrows from the model's metadata, and needs no freeing. */
+struct wn_template {
+    const wn_chat_family *family;
+    const char *architecture;
+    const char *source; /* the Jinja text; NULL if the file has none */
+    const char *start;  /* the text of the start token, or "" */
+    bool thinks;        /* unless told otherwise */
+};
+
+/* Refuses a format that no family writes, by name. */
+bool wn_template_find(const wn_gguf *gguf, const wn_tokenizer *tokenizer, wn_template *template, winnow_error *error);
+
+/* Appends the conversation and the opening of the assistant's next turn. */
+bool wn_template_render(const wn_template *template, const wn_conversation *conversation, wn_prompt *prompt,
+                        winnow_error *error);
+
+bool wn_template_thinks(const wn_template *template, winnow_think think);
+bool wn_template_mentions(const wn_template *template, const char *words);
+
+#endif
