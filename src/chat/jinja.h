@@ -2,7 +2,7 @@
 #ifndef WN_CHAT_JINJA_H
 #define WN_CHAT_JINJA_H
 
-#include <json-c/json.h>
+#include <json.h>
 
 #include "base/buffer.h"
 #include "format/gguf.h"

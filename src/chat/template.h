@@ -2,7 +2,7 @@
 #ifndef WN_CHAT_TEMPLATE_H
 #define WN_CHAT_TEMPLATE_H
 
-#include <json-c/json.h>
+#include <json.h>
 
 #include "chat/prompt.h"
 
