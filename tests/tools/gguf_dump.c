@@ -2,6 +2,7 @@
  *
  *     gguf_dump MODEL list           a line a tensor: name, shape, type, bytes
  *     gguf_dump MODEL values NAME    that tensor as float32
+ *     gguf_dump MODEL texts KEY      that key's strings, a line each
  *     gguf_dump MODEL write OUT      the model as one file
  */
 #include <inttypes.h>
@@ -38,9 +39,19 @@ static bool print_values(const wn_gguf *gguf, const char *name, winnow_error *er
     return ok;
 }
 
+static bool print_texts(const wn_gguf *gguf, const char *key, winnow_error *error) {
+    const wn_text *texts;
+    size_t count;
+    if (!wn_gguf_texts(gguf, key, &texts, &count))
+        return WN_FAIL(error, WINNOW_ERROR_ARGUMENT, "there are no strings in '%s'", key);
+    for (size_t i = 0; i < count; i++) printf("%.*s\n", (int)texts[i].length, texts[i].data);
+    return true;
+}
+
 static bool act(const wn_gguf *gguf, int argc, char **argv, winnow_error *error) {
     if (argc == 1 && strcmp(argv[0], "list") == 0) return list(gguf);
     if (argc == 2 && strcmp(argv[0], "values") == 0) return print_values(gguf, argv[1], error);
+    if (argc == 2 && strcmp(argv[0], "texts") == 0) return print_texts(gguf, argv[1], error);
     if (argc == 2 && strcmp(argv[0], "write") == 0) return wn_gguf_write(gguf, argv[1], NULL, NULL, error);
     return WN_FAIL(error, WINNOW_ERROR_ARGUMENT, "unknown action");
 }
