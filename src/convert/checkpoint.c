@@ -127,7 +127,7 @@ static bool sort_tensors(wn_checkpoint *checkpoint, winnow_error *error) {
     return true;
 }
 
-static bool map_weights(wn_checkpoint *checkpoint, winnow_error *error) {
+static bool add_shards(wn_checkpoint *checkpoint, winnow_error *error) {
     checkpoint->shards = wn_calloc(WN_STORED_MAX_FILES, sizeof(wn_shard), error);
     if (!checkpoint->shards) return false;
     if (has_file(checkpoint, WHOLE_FILE)) return add_shard(checkpoint, WHOLE_FILE, error);
@@ -137,15 +137,18 @@ static bool map_weights(wn_checkpoint *checkpoint, winnow_error *error) {
                    checkpoint->folder);
 }
 
+bool wn_checkpoint_map_weights(wn_checkpoint *checkpoint, winnow_error *error) {
+    return add_shards(checkpoint, error) && sort_tensors(checkpoint, error);
+}
+
 static bool read_template(wn_checkpoint *checkpoint, winnow_error *error) {
     const char *name = "chat_template.jinja";
     return !has_file(checkpoint, name) ||
            wn_text_file_read(path_of(checkpoint, name).text, &checkpoint->chat_template, error);
 }
 
-bool wn_checkpoint_load(wn_checkpoint *checkpoint, winnow_error *error) {
-    return map_weights(checkpoint, error) && sort_tensors(checkpoint, error) &&
-           read_json(checkpoint, "tokenizer.json", &checkpoint->tokenizer, error) &&
+bool wn_checkpoint_read_small_files(wn_checkpoint *checkpoint, winnow_error *error) {
+    return read_json(checkpoint, "tokenizer.json", &checkpoint->tokenizer, error) &&
            read_optional_json(checkpoint, "tokenizer_config.json", &checkpoint->tokenizer_config, error) &&
            read_optional_json(checkpoint, "generation_config.json", &checkpoint->generation_config, error) &&
            read_template(checkpoint, error);

@@ -21,12 +21,11 @@ typedef struct wn_checkpoint {
     wn_stored_list tensors; /* sorted by name */
 } wn_checkpoint;
 
-/* Reads config.json alone, so that a model we cannot convert is refused before anything else is asked of the user.
- * Close the checkpoint whether or not this succeeds. */
+/* In three steps, so that a model we cannot convert is refused before its other files are asked for: config.json, the
+ * other small files, the weights. Close the checkpoint whether or not they succeed. */
 bool wn_checkpoint_open(wn_checkpoint *checkpoint, const char *folder, winnow_error *error);
-
-/* Reads the other small files and maps the weights. */
-bool wn_checkpoint_load(wn_checkpoint *checkpoint, winnow_error *error);
+bool wn_checkpoint_read_small_files(wn_checkpoint *checkpoint, winnow_error *error);
+bool wn_checkpoint_map_weights(wn_checkpoint *checkpoint, winnow_error *error);
 void wn_checkpoint_close(wn_checkpoint *checkpoint);
 
 wn_stored *wn_checkpoint_find(const wn_checkpoint *checkpoint, const char *name); /* or NULL */

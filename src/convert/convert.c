@@ -10,11 +10,12 @@
 /* Raise it whenever the same checkpoint would give another file. */
 enum { CONVERTER_VERSION = 1 };
 
-/* The types that can be asked for, and GGUF's general.file_type for each. */
-static const struct {
-    wn_type type;
-    uint32_t file_type;
-} file_types[] = {{WN_F32, 0}, {WN_F16, 1}, {WN_Q4_0, 2}, {WN_Q8_0, 7}, {WN_BF16, 32}};
+static void add_file_type(wn_type type, wn_gguf *gguf) {
+    static const uint32_t ids[WN_TYPE_LIMIT] = {
+        [WN_F32] = 0, [WN_F16] = 1, [WN_Q4_0] = 2, [WN_Q8_0] = 7, [WN_BF16] = 32};
+    wn_gguf_set_u32(gguf, "general.file_type", ids[type]);
+    wn_gguf_set_u32(gguf, "general.quantization_version", 2);
+}
 
 /* The folder's name, or the repository's for .../models--ORG--NAME/snapshots/REVISION in the hub's cache. */
 static void add_name(const char *folder, wn_gguf *gguf) {
@@ -45,14 +46,10 @@ static void add_sampling(json_object *generation, wn_gguf *gguf) {
         wn_gguf_set_u32(gguf, "general.sampling.top_k", (uint32_t)top_k);
 }
 
-static void add_general(const wn_checkpoint *checkpoint, const wn_config *config, wn_type type, wn_gguf *gguf) {
+static void add_general(const wn_checkpoint *checkpoint, const wn_config *config, wn_gguf *gguf) {
     wn_gguf_set_string(gguf, "general.architecture", config->architecture);
     wn_gguf_set_string(gguf, "general.type", "model");
     add_name(checkpoint->folder, gguf);
-    for (size_t i = 0; i < WN_COUNT(file_types); i++) {
-        if (file_types[i].type == type) wn_gguf_set_u32(gguf, "general.file_type", file_types[i].file_type);
-    }
-    wn_gguf_set_u32(gguf, "general.quantization_version", 2);
     add_sampling(checkpoint->generation_config, gguf);
     wn_gguf_set_u32(gguf, "winnow.converter_version", CONVERTER_VERSION);
 }
@@ -84,28 +81,45 @@ static bool write_file(const wn_gguf *gguf, const char *path, watch *watching, w
                    unfit->file, unfit->name);
 }
 
-static bool convert(wn_checkpoint *checkpoint, const char *path, wn_type type, const winnow_monitor *monitor,
-                    winnow_error *error) {
+/* What a conversion holds. It starts as {0}. */
+typedef struct conversion {
+    wn_checkpoint checkpoint;
     wn_config config;
-    if (!wn_config_read(&config, checkpoint->config, error))
-        return WN_FAIL_IN(error, "%s/config.json", checkpoint->folder);
-    if (!wn_checkpoint_load(checkpoint, error)) return false;
-    wn_gguf *gguf = wn_gguf_new(checkpoint->folder, error);
-    if (!gguf) return false;
-    watch watching = {.monitor = monitor};
-    add_general(checkpoint, &config, type, gguf);
-    wn_config_write(&config, gguf);
-    bool ok = wn_convert_tensors(checkpoint, &config, type, &watching.unfit, gguf, error) &&
-              wn_convert_vocabulary(checkpoint, &config, gguf, error) && wn_gguf_finish(gguf, error) &&
-              write_file(gguf, path, &watching, error);
-    wn_gguf_close(gguf);
+    wn_gguf *gguf;
+} conversion;
+
+/* All that needs no weights. */
+static bool begin(conversion *job, const char *folder, winnow_error *error) {
+    if (!wn_checkpoint_open(&job->checkpoint, folder, error)) return false;
+    if (!wn_config_read(&job->config, job->checkpoint.config, error))
+        return WN_FAIL_IN(error, "%s/config.json", folder);
+    job->gguf = wn_gguf_new(folder, error);
+    if (!job->gguf || !wn_checkpoint_read_small_files(&job->checkpoint, error)) return false;
+    add_general(&job->checkpoint, &job->config, job->gguf);
+    wn_config_write(&job->config, job->gguf);
+    return wn_convert_vocabulary(&job->checkpoint, &job->config, job->gguf, error);
+}
+
+static void end(conversion *job) {
+    wn_gguf_close(job->gguf);
+    wn_checkpoint_close(&job->checkpoint);
+}
+
+bool wn_convert_check(const char *folder, winnow_error *error) {
+    conversion job = {0};
+    bool ok = begin(&job, folder, error);
+    end(&job);
     return ok;
 }
 
 bool wn_convert(const char *folder, const char *path, wn_type type, const winnow_monitor *monitor,
                 winnow_error *error) {
-    wn_checkpoint checkpoint;
-    bool ok = wn_checkpoint_open(&checkpoint, folder, error) && convert(&checkpoint, path, type, monitor, error);
-    wn_checkpoint_close(&checkpoint);
+    conversion job = {0};
+    watch watching = {.monitor = monitor};
+    bool ok = begin(&job, folder, error) && wn_checkpoint_map_weights(&job.checkpoint, error) &&
+              wn_convert_tensors(&job.checkpoint, &job.config, type, &watching.unfit, job.gguf, error);
+    if (ok) add_file_type(type, job.gguf);
+    ok = ok && wn_gguf_finish(job.gguf, error) && write_file(job.gguf, path, &watching, error);
+    end(&job);
     return ok;
 }
