@@ -5,6 +5,7 @@ needed. Between them the four checkpoints use each layout that transformers save
 """
 
 import copy
+import functools
 import json
 import zlib
 from dataclasses import dataclass, field
@@ -113,16 +114,14 @@ def token_ids():
     return ids
 
 
-def seeded(name, shape):
+@functools.cache
+def seeded(name, shape, mean):
     """Weights that keep activations near 1, and that BF16 and F16 both hold exactly."""
     normal = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape)  # NumPy has frozen this stream
-    if name.endswith("A_log"):
-        values = normal - 2
-    elif name.endswith(("dt_bias", "embed_tokens.weight", "ngram_embedding.weight")):
-        values = normal
-    else:
-        values = normal * (0.3 if len(shape) == 1 else shape[-1] ** -0.5)
-    return values
+    if not name.endswith(("A_log", "dt_bias", "embed_tokens.weight", "ngram_embedding.weight")):
+        normal *= 0.3 if len(shape) == 1 else shape[-1] ** -0.5
+    values = (normal + mean).astype(np.float16).astype(np.float32)
+    return (values.view(np.uint32) & 0xFFFF0000).view(np.float32)
 
 
 def weights(architecture, listing):
@@ -130,8 +129,7 @@ def weights(architecture, listing):
     tensors = {name: np.array(values, np.int64) for name, values in listing["integers"].items()}
     for name, shape in listing["shapes"].items():
         whole_gain = name.endswith("norm.weight") and (architecture == "llama" or "linear_attn" in name)
-        values = (seeded(name, shape) + whole_gain).astype(np.float16).astype(np.float32)
-        tensors[name] = (values.view(np.uint32) & 0xFFFF0000).view(np.float32)
+        tensors[name] = seeded(name, tuple(shape), -2 if name.endswith("A_log") else int(whole_gain)).copy()
     return tensors
 
 
