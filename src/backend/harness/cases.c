@@ -1,0 +1,162 @@
+/* The cases. Each op's scene explains its words, and sequences.c those that place the rows. */
+#include "backend/harness/cases.h"
+
+/* Qwen3.8-Flash-Next. */
+#define REAL_EXPERT "cols=2560 hidden=640"
+#define REAL_HYPER "width=2560 rank=320"
+#define REAL_DELTA "heads=16,48 dim=128"
+#define REAL_PREP "gain pairs=32"
+#define REAL_INDEX "heads=4 dim=128 top=512"
+#define REAL_HEADS "heads=24,2 dim=256"
+
+/* The small models of the tests, and a plain llama. */
+#define SMALL_PREP "gain pairs=8"
+#define SMALL_INDEX "heads=16 dim=32 top=8"
+#define SMALL_HEADS "heads=4,2 dim=64"
+#define PLAIN_PREP "pairs=32 adjacent"
+#define PLAIN_HEADS "heads=9,3 dim=64"
+
+#define CACHES "{f16|int8|f32}"
+
+const char *const wn_quick_cases[] = {
+    "embed decode rows=3 type=* cols=512",
+    "embed prompt rows=65 {type=Q8_0 copies=4|type=IQ4_NL cols=160 count=16 ordered}",
+    "norm {decode rows=7|prompt rows=65} cols=576",
+    "project {decode rows=2|prompt rows=33} cols=512 out=40 types=*",
+    "project {decode rows=9|prompt rows=3} cols=320 out=33,1,4 types=Q8_0,BF16,F32 accumulate",
+    "feed_forward {decode rows=3|prompt rows=33} hidden=64 gate=Q4_K down=Q5_1 valve=BF16",
+    "hyper_write {decode rows=7|prompt rows=65}",
+    "hyper_read {decode rows=3|prompt rows=33} {down=BF16 inject=BF16 write|down=Q8_0 inject=F32}",
+    "ngram_mix {decode rows=12 runs=5|prompt rows=65} at=101 width=64",
+    "delta_net {decode rows=12 runs=5|prompt rows=70} at=101 heads=2,6 dim=32",
+    "delta_net {decode rows=2|prompt rows=70} at=101 heads=1,2 dim=128",
+    "append_kv {decode rows=7 runs=4|prompt rows=33} at=253 " CACHES " " SMALL_PREP,
+    "append_index {decode rows=12 runs=5|prompt rows=33} at=253 {f16|f32} dim=32 " SMALL_PREP,
+    "select_blocks {decode rows=7 runs=4|prompt rows=65} at=253 {f16|f32} " SMALL_INDEX " " SMALL_PREP,
+    "select_blocks {decode rows=4|prompt rows=12} end=2056 f16 " REAL_INDEX " ties",
+    "attend {decode rows=7 runs=4|prompt rows=33} at=253 " CACHES " " SMALL_HEADS " top=8 gated " SMALL_PREP,
+    "attend {decode rows=2|prompt rows=9} at=253 {f16|int8} " REAL_HEADS " top=9 gated " REAL_PREP,
+    "attend {decode rows=2|prompt rows=33} at=253 f16 " PLAIN_HEADS " " PLAIN_PREP,
+    "route {decode rows=7|prompt rows=33} used=10 of=512 cols=64 {type=BF16|type=F32 ties|type=BF16 nan}",
+    "experts {decode rows=1|prompt rows=17} used=2 of=3 hidden=64 gate=* down=*",
+    "experts {decode rows=7|prompt rows=65} used=3 of=6 cols=64 hidden=64 gate=Q2_0 absent",
+    "sum_experts {decode rows=7|prompt rows=65} used=10",
+    NULL,
+};
+
+const char *const wn_further_cases[] = {
+    "embed prompt rows=97 type=* cols=320 count=2 copies=2",
+    "embed {decode rows=48|prompt rows=300} {type=Q4_K cols=2560 copies=4|type=Q2_K cols=640 padded|type=Q2_0 cols=32}",
+    "embed decode rows=48 type={IQ4_NL|BF16} cols=160 count=16 ordered",
+    "norm {decode rows=1|decode rows=48|prompt rows=1|prompt rows=300} cols={32|2560 outliers}",
+
+    "project {decode rows=48|prompt rows=130} cols=1280 out=130 types=*",
+    "project {decode rows=5|prompt rows=97} cols=320 out=64,6,33 types=*,*,* padded accumulate",
+    "project {decode rows=6|prompt rows=65} cols=512 out=64 types={F32|F16|BF16|Q2_0|Q8_0|Q4_K|Q6_K|IQ3_S} outliers",
+    "project {decode rows=48|prompt rows=1|prompt rows=300} cols={32|64|640} out=1,4,6,256,65,32 "
+    "types=F32,BF16,F16,Q8_0,Q2_0,Q2_K",
+    "project {decode rows=1|decode rows=64|prompt rows=300} cols=2560 out=1024,512,48,48 types=Q4_K,IQ4_XS,BF16,F32",
+    "project {decode rows=4|prompt rows=130} cols=6144 out=320 types={Q3_K|Q5_K|BF16}",
+    "project {decode rows=7|prompt rows=33} out=10243 types={Q6_K|Q8_0}",
+    "project prompt rows=1100 cols=512 out=512 types={Q4_K|Q8_0|BF16} accumulate",
+
+    "feed_forward {decode rows=7|prompt rows=65} hidden=96 gate=* up=* down=* accumulate",
+    "feed_forward {decode rows=48|prompt rows=130} hidden=32 gate={F32|Q8_0} valve={F32|Q8_0} accumulate",
+    "feed_forward {decode rows=6|prompt rows=65} hidden=128 gate={F16|BF16|Q8_0|Q4_K} outliers",
+    "feed_forward {decode rows=1|decode rows=12|prompt rows=130} " REAL_EXPERT " gate=IQ4_XS down=Q4_0 valve=BF16",
+    "feed_forward {decode rows=3|prompt rows=65} hidden=640 gate=IQ2_XXS down=Q2_K valve=F16",
+
+    "hyper_write {decode rows=48|prompt rows=1|prompt rows=300} {width=2560|streams=3 width=96}",
+    "hyper_read {decode rows=48|prompt rows=130} {down=F32 inject=F32 write|down=F16 inject=F16 write apart|down=BF16|"
+    "down=Q4_K up=Q5_0 inject=Q8_0 write|down=Q8_0 write}",
+    "hyper_read {decode rows=7|prompt rows=1|prompt rows=97} {streams=8 width=32|streams=3 width=96} rank=64 "
+    "down=BF16 inject=BF16 write",
+    "hyper_read {decode rows=1|decode rows=12|prompt rows=130} " REAL_HYPER
+    " {down=BF16 inject=BF16|down=Q8_0 inject=F32} write",
+    "ngram_mix {decode rows=1|decode rows=48 runs=13 at=30000|prompt rows=1 at=77|prompt rows=3|prompt rows=300 at=77}",
+    "ngram_mix {decode rows=6 runs=2|prompt rows=65 plain} at=77 {width=2560|streams=3 width=96 taps=3 dilation=2}",
+
+    "delta_net {decode rows=1|decode rows=48 runs=13 at=30000|prompt rows=1 at=77|prompt rows=3|prompt rows=300|"
+    "prompt rows=97 at=30000|prompt rows=128 at=77 plain} heads=2,6 dim={32|128}",
+    "delta_net {decode rows=7 runs=3|prompt rows=130} at=77 {heads=4 dim=128 silu|heads=1,2 dim=64 taps=2|"
+    "heads=3 dim=96 taps=8}",
+    "delta_net {decode rows=1|decode rows=7 runs=2|prompt rows=97} at=4000 plain " REAL_DELTA,
+    "delta_net prompt rows=1100 heads=1,3 dim=128",
+
+    "append_kv {decode rows=48 runs=7 at=30000|prompt rows=1|prompt rows=300 at=30001} " CACHES " dim=256 " REAL_PREP,
+    "append_kv {decode rows=6|prompt rows=97} " CACHES " {heads=3 " PLAIN_PREP "|heads=1 dim=32 outliers}",
+    "append_index {decode rows=1 at=262143|decode rows=48 runs=13 at=30000|prompt rows=1 at=102|prompt rows=3|"
+    "prompt rows=300 at=30001|prompt rows=128 plain} {f16|f32} dim=128 " REAL_PREP,
+    "append_index {decode rows=22 runs=6|prompt rows=97} at=250 f16 {block=8 pairs=16 adjacent|block=2 outliers}",
+
+    "select_blocks {decode rows=48 runs=13 at=999|prompt rows=1|prompt rows=300} {f16|f32} " SMALL_INDEX
+    " {ties|" SMALL_PREP "}",
+    "select_blocks {decode rows=16|prompt rows=16} checked=16 end={2056|4104|8196} {f16|f32} " REAL_INDEX " ties",
+    "select_blocks {decode rows=4|prompt rows=4} checked=4 end=262151 f16 " REAL_INDEX " ties",
+    "select_blocks {decode rows=48 runs=7|prompt rows=130} at=30000 {f16|f16 " REAL_PREP "|f32 " REAL_PREP
+    "} " REAL_INDEX,
+    "select_blocks {decode rows=1 at=131071|prompt rows=1100 at=1500|prompt rows=300 at=70000} f16 " REAL_INDEX,
+    "select_blocks {decode rows=6|prompt rows=65} at=9000 f16 {heads=3 dim=64 block=8 top=33|heads=1 block=2 top=2048}",
+
+    "attend {decode rows=48 runs=13 at=999|prompt rows=1|prompt rows=300|prompt rows=97 at=999} " CACHES
+    " {" SMALL_HEADS " top=8 gated " SMALL_PREP "|" PLAIN_HEADS " " PLAIN_PREP "}",
+    "attend {decode rows=1|prompt rows=3} at=30000 {f16|int8} " PLAIN_HEADS,
+    "attend {decode rows=7 runs=3|prompt rows=130} at=700 {f16|int8} {heads=8,2 dim=256 gated " REAL_PREP
+    "|heads=2 dim=128 sharp=8|heads=20,1 dim=96 block=8 top=5|heads=2,1 dim=32}",
+    "attend {decode rows=1 at=30000|decode rows=12 runs=4 at=30000|prompt rows=65 at=30000} " CACHES " " REAL_HEADS
+    " top=512",
+    "attend {decode rows=48 runs=7|prompt rows=65|prompt rows=65 shared} checked=65 at=3001 f16 " REAL_HEADS
+    " top=25 gated " REAL_PREP,
+    "attend prompt rows=130 checked=19 {f16|int8} " REAL_HEADS " top=512",
+    "attend {decode rows=7 end=2055|prompt rows=33 end=2070|prompt rows=33 at=30000 shared} f16 " REAL_HEADS
+    " top=512 gated " REAL_PREP,
+
+    "route {decode rows=48|prompt rows=1|prompt rows=300} {used=2 of=6|used=6 of=6|used=8 of=32|used=32 of=1024} "
+    "{type=F32|type=BF16 ties|type=F32 nan}",
+    "route {decode rows=1|decode rows=48|prompt rows=300} used=10 of=512 cols=2560 {type=BF16|type=F32 ties}",
+    "route {decode rows=6|prompt rows=65} used=8 of=250 {type=Q8_0|type=F16}",
+
+    "experts {decode rows=48|prompt rows=130} used=2 of=6 gate=* down=*",
+    "experts {decode rows=5|prompt rows=65} used=3 of=7 cols=320 hidden=96 gate=* up=* down=* padded",
+    "experts {decode rows=48|prompt rows=1|prompt rows=300} checked=300 used=4 of=32 cols=64 hidden=32 gate={F32|Q8_0} "
+    "{skewed|absent}",
+    "experts {decode rows=64|prompt rows=1100} checked=1100 used=10 of=512 cols=64 hidden=64 gate=Q2_0 skewed absent",
+    "experts {decode rows=6|prompt rows=65} hidden=128 gate={F16|Q2_0|Q4_K} outliers",
+    "experts {decode rows=3|prompt rows=65} hidden=640 gate=IQ2_XXS down=Q2_K",
+    "experts {decode rows=1 used=10|decode rows=7 used=2|prompt rows=300 used=2} of=512 " REAL_EXPERT
+    " {gate=Q2_0|gate=IQ2_S down=IQ4_NL|gate=Q4_K down=Q5_1}",
+    "sum_experts {decode rows=48|prompt rows=1|prompt rows=300} {used=10 cols=2560|used=1 cols=32|used=32 cols=96}",
+    NULL,
+};
+
+/* A prompt has as many rows as the back end prefers. The types are those of the published mixes. */
+#define STEPS "{decode rows=1|decode rows=4|prompt}"
+#define DECODES "{decode rows=1|decode rows=4} end={4096|131072}"
+#define DENSE_TYPES "{Q3_K|IQ3_S|IQ4_XS|Q4_K|Q5_K|Q6_K|Q8_0|BF16}"
+
+const char *const wn_timed_cases[] = {
+    "embed " STEPS " {type=Q4_K cols=2560 table=8192 copies=4|type=IQ4_NL cols=160 count=16 ordered}",
+    "norm " STEPS " cols=2560",
+    "project " STEPS " cols=2560 out=10240,6144 types=" DENSE_TYPES,
+    "project " STEPS " cols=6144 out=2560 types=" DENSE_TYPES,
+    "project " STEPS " cols=2560 {out=10240,6144,48,48 types=Q4_K,IQ4_XS,BF16|"
+    "out=12288,512,512,512,128 types=Q4_K,Q5_K,Q6_K,BF16}",
+    "project decode rows={1|4} cols=2560 out=248320 types=Q6_K",
+    "feed_forward " STEPS " " REAL_EXPERT " {gate=Q4_K down=IQ4_NL valve=BF16|gate=Q8_0 valve=F32}",
+    "hyper_write " STEPS " width=2560",
+    "hyper_read " STEPS " " REAL_HYPER " {down=BF16 inject=BF16|down=Q8_0 inject=F32} write",
+    "ngram_mix " STEPS " at=4096 width=2560",
+    "delta_net " STEPS " at=4096 " REAL_DELTA,
+    "append_kv " STEPS " at=4096 {f16|int8} dim=256 " REAL_PREP,
+    "append_index " STEPS " at=4095 f16 dim=128 " REAL_PREP,
+    "select_blocks " DECODES " f16 " REAL_INDEX " " REAL_PREP,
+    "select_blocks prompt end={8192|32768|131072} f16 " REAL_INDEX " " REAL_PREP,
+    "attend " DECODES " {f16|int8} " REAL_HEADS " top=512 gated " REAL_PREP,
+    "attend prompt {end=32768|end=32768 shared|end=8192} {f16|int8} " REAL_HEADS " top=512 gated " REAL_PREP,
+    "attend " STEPS " end=8192 f16 {heads=8,2 dim=256 gated " REAL_PREP "|" PLAIN_HEADS " " PLAIN_PREP "}",
+    "route " STEPS " used=10 of=512 cols=2560 type={BF16|F32}",
+    "experts " STEPS " used=10 of=512 " REAL_EXPERT " {gate=Q2_0|gate=IQ2_S down=IQ4_NL|gate=IQ3_XXS down=IQ4_NL|"
+    "gate=IQ3_S down=Q2_0|gate=Q4_K down=Q5_1}",
+    "sum_experts " STEPS " used=10 cols=2560",
+    NULL,
+};

@@ -1,0 +1,101 @@
+/* From the name of a case to a filled scene. */
+#include "backend/harness/scene.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/random.h"
+
+/* A timing makes this much of a large array, and the device repeats it. Pages get more: repeated keys would tie. */
+enum { TIMED_BYTES = 2 << 20, TIMED_PAGE_BYTES = 17 << 20, LEAST_REFERENCE_ROWS = 3 };
+
+#define OP_ENTRY(name) {#name, wn_declare_##name},
+static const struct {
+    const char *name;
+    void (*declare)(wn_scene *scene);
+} ops[] = {WN_EACH_OP(OP_ENTRY)};
+
+_Static_assert(sizeof(wn_ops) == WN_OP_COUNT * sizeof(wn_any_op *), "WN_EACH_OP must list every op");
+
+wn_any_op *wn_scene_function(const wn_scene *scene, const wn_backend *backend) {
+#define OP_FUNCTION(name) (wn_any_op *)backend->ops.name,
+    wn_any_op *const functions[] = {WN_EACH_OP(OP_FUNCTION)};
+    return functions[scene->id];
+}
+
+void wn_scene_call(const wn_scene *scene, const wn_step *step) {
+#define OP_CALL(name) \
+    case WN_OP_##name: step->backend->ops.name(step, &scene->op.name); break;
+    switch (scene->id) {
+        WN_EACH_OP(OP_CALL)
+    case WN_OP_COUNT: break;
+    }
+}
+
+static wn_op_id find_op(const char *name) {
+    size_t length = strcspn(name, " ");
+    int id = 0;
+    while (id < WN_OP_COUNT && (strlen(ops[id].name) != length || strncmp(ops[id].name, name, length) != 0)) id++;
+    return (wn_op_id)id;
+}
+
+bool wn_scene_declare(wn_scene *scene, const char *name, bool timing, int rows, winnow_error *error) {
+    *scene = (wn_scene){.name = name, .timing = timing, .id = find_op(name), .words_used = 1};
+    if (scene->id == WN_OP_COUNT) return WN_FAIL(error, WINNOW_ERROR_ARGUMENT, "a case starts with the name of an op");
+    scene->kind = wn_word_has(scene, "decode") ? WN_STEP_DECODE : WN_STEP_PROMPT;
+    wn_scene_require(scene, (scene->kind == WN_STEP_PROMPT) == wn_word_has(scene, "prompt"),
+                     "a case says either 'decode' or 'prompt'");
+    scene->rows = wn_word_int(scene, "rows", scene->kind == WN_STEP_DECODE ? 1 : rows);
+    wn_scene_require(scene, scene->kind == WN_STEP_PROMPT || scene->rows <= WN_DECODE_ROWS, "too many rows to decode");
+    scene->reference_rows = WN_MIN(wn_word_int(scene, "checked", scene->rows), scene->rows);
+    scene->outliers = wn_word_has(scene, "outliers");
+    wn_plan_runs(scene);
+    if (scene->failure.status == WINNOW_OK) ops[scene->id].declare(scene);
+    wn_words_check_used(scene);
+    if (scene->states) scene->reference_rows = scene->rows;
+    if (scene->failure.status != WINNOW_OK && error) *error = scene->failure;
+    return scene->failure.status == WINNOW_OK;
+}
+
+void wn_scene_limit_reference(wn_scene *scene, double flops) {
+    if (scene->states || scene->flops <= flops || wn_word_has(scene, "checked")) return;
+    /* An odd period falls differently into every tile of rows. */
+    int rows = WN_MAX((int)(flops / scene->flops * scene->rows), LEAST_REFERENCE_ROWS) | 1;
+    scene->reference_rows = WN_MIN(rows, scene->rows);
+}
+
+static size_t units_to_make(const wn_scene *scene, const wn_array *array) {
+    if (!scene->timing || array->never_repeats || array->target) return array->units;
+    size_t bytes = array == scene->pages && array->fill ? TIMED_PAGE_BYTES : TIMED_BYTES;
+    return WN_MIN(array->units, WN_CEIL_DIV(bytes, array->unit_bytes));
+}
+
+static void fill_array(const wn_scene *scene, wn_array *array, uint64_t seed) {
+    size_t period = array->per_row && !scene->pages ? (size_t)scene->reference_rows : array->made;
+    for (size_t unit = 0; unit < array->made; unit++) {
+        uint8_t *out = array->image + unit * array->unit_bytes;
+        if (unit >= period)
+            memcpy(out, out - period * array->unit_bytes, array->unit_bytes);
+        else if (array->fill)
+            array->fill(scene, array, unit, wn_random(seed, unit), out);
+        else
+            wn_fill_pattern(out, array->unit_bytes, WN_UNWRITTEN);
+    }
+}
+
+bool wn_scene_fill(wn_scene *scene, winnow_error *error) {
+    uint64_t seed = 0;
+    for (const char *at = scene->name; *at; at++) seed = wn_random(seed, (uint8_t)*at);
+    for (int i = 0; i < scene->array_count; i++) {
+        wn_array *array = &scene->arrays[i];
+        array->made = units_to_make(scene, array);
+        array->image = wn_calloc(array->made, array->unit_bytes, error);
+        if (!array->image) return false;
+        fill_array(scene, array, wn_random(seed, i));
+    }
+    return true;
+}
+
+void wn_scene_free(wn_scene *scene) {
+    for (int i = 0; i < scene->array_count; i++) free(scene->arrays[i].image);
+}

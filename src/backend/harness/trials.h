@@ -1,0 +1,19 @@
+/* Everything that is asked of one back end in one scene. */
+#ifndef WN_BACKEND_HARNESS_TRIALS_H
+#define WN_BACKEND_HARNESS_TRIALS_H
+
+#include "backend/harness/judge.h"
+
+typedef struct wn_examination {
+    wn_scene *scene;
+    const wn_truth *truth;
+    wn_subject *subject;
+    wn_subject *twin; /* the same with other threads, or the subject itself */
+    bool precise;
+    wn_outcome *outcome; /* gets the error, the bound and `device_lost` */
+    wn_string *findings; /* stays empty if all is well */
+} wn_examination;
+
+void wn_examine(const wn_examination *examination);
+
+#endif
