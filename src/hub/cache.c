@@ -144,7 +144,7 @@ bool wn_cache_search(const wn_repo *repo, const char *area, wn_visit_fn *visit, 
     size_t count = 0;
     cached_commit *commits = list_commits(repo, area, &count);
     bool found = false;
-    for (size_t i = 0; !found && i < count; i++) {
+    for (size_t i = 0; commits && !found && i < count; i++) {
         wn_revision revision = scan_commit(repo, area, commits[i].name);
         found = visit(repo, &revision, user);
         wn_revision_free(&revision);

@@ -112,6 +112,14 @@ static bool pull_gguf(const wn_repo *repo, const wn_revision *head, bool verify,
     return ok;
 }
 
+/* The small files, which come first, tell whether the weights are worth fetching. */
+static bool can_convert(const wn_repo *repo, const wn_revision *files, bool verify, winnow_error *error) {
+    wn_revision small = *files;
+    while (wn_ends_with(small.files[small.count - 1].path, ".safetensors")) small.count--;
+    return wn_repo_download(repo, &small, 0, verify, error) &&
+           wn_convert_check(wn_cache_path(repo, WN_SNAPSHOTS, files->commit, "").text, error);
+}
+
 static bool pull_checkpoint(const wn_repo *repo, const wn_revision *head, bool verify, wn_path *path,
                             winnow_error *error) {
     wn_revision files = {0};
@@ -121,7 +129,7 @@ static bool pull_checkpoint(const wn_repo *repo, const wn_revision *head, bool v
     if (ok && (verify || !exists(path))) {
         /* An estimate, for weights of 16 bits. The converter checks the exact size. */
         uint64_t output = wn_revision_bytes(&files) / wn_type_bytes(WN_BF16, 256) * wn_type_bytes(type, 256);
-        ok = wn_repo_download(repo, &files, output, verify, error);
+        ok = can_convert(repo, &files, verify, error) && wn_repo_download(repo, &files, output, verify, error);
         if (ok && verify) unlink(path->text); /* it has no checksum, so it is made again */
         ok = ok && convert(repo, head->commit, type, path, error);
     }

@@ -1,8 +1,8 @@
 /* The hub's account of a repository: its newest commit, and that commit's files. None of it is trusted. */
-#include <json-c/json.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "convert/json.h"
 #include "hub/http.h"
 
 enum { TRIES = 3, MAX_PAGES = 2000, MAX_DOCUMENT_BYTES = 64 << 20 };
@@ -39,16 +39,9 @@ static json_object *get_json(const wn_repo *repo, wn_path *url, json_type type, 
     return NULL;
 }
 
-static json_object *member(json_object *object, const char *key, json_type type) {
-    json_object *value = NULL;
-    return json_object_object_get_ex(object, key, &value) && json_object_is_type(value, type) ? value : NULL;
-}
-
-/* Empty if it is absent or holds a NUL. */
 static const char *text_member(json_object *object, const char *key) {
-    json_object *value = member(object, key, json_type_string);
-    const char *text = value ? json_object_get_string(value) : "";
-    return value && strlen(text) == (size_t)json_object_get_string_len(value) ? text : "";
+    const char *text = wn_json_string(object, key);
+    return text ? text : "";
 }
 
 static bool stays_inside(const char *path) {
@@ -64,15 +57,15 @@ static bool stays_inside(const char *path) {
 }
 
 static bool add_entry(wn_revision *revision, json_object *entry, winnow_error *error) {
-    if (strcmp(text_member(entry, "type"), "file") != 0) return true;
-    json_object *size = member(entry, "size", json_type_int), *large = member(entry, "lfs", json_type_object);
-    int64_t bytes = size ? json_object_get_int64(size) : -1;
+    if (!wn_json_is(entry, "type", "file")) return true;
+    int64_t bytes;
+    if (!wn_json_int(wn_json_get(entry, "size"), 0, MAX_FILE_BYTES, &bytes)) return fail_garbled(error);
     wn_repo_file file = {.path = (char *)text_member(entry, "path"), .bytes = (uint64_t)bytes};
     if (!stays_inside(file.path)) {
         wn_log(WINNOW_LOG_WARNING, "leaving out a file whose name is not safe: %.200s", file.path);
         return true;
     }
-    if (bytes < 0 || bytes > MAX_FILE_BYTES) return fail_garbled(error);
+    json_object *large = wn_json_get(entry, "lfs");
     const char *blob = text_member(large ? large : entry, "oid");
     if (wn_is_hex(blob, large ? WN_HUB_SHA256_DIGITS : WN_HUB_COMMIT_DIGITS))
         snprintf(file.blob, sizeof file.blob, "%s", blob);

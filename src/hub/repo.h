@@ -62,7 +62,7 @@ bool wn_repo_configure(wn_repo *repo, winnow_error *error);
 /* listing.c: asks the hub for the head of the main branch. `unreachable` tells silence from a refusal. */
 bool wn_repo_list(const wn_repo *repo, wn_revision *revision, bool *unreachable, winnow_error *error);
 
-/* choose.c: each copies one model's files, in order, to `chosen`. */
+/* choose.c: each copies one model's files, to `chosen`: parts in order; config.json first and weights last. */
 bool wn_has_gguf(const wn_revision *revision);
 bool wn_choose_gguf(const wn_revision *revision, const char *quant, wn_revision *chosen, winnow_error *error);
 bool wn_choose_checkpoint(const wn_revision *revision, wn_revision *chosen, winnow_error *error);

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import huggingface_hub
 import pytest
+import tiny_models
 from standin_hub import Hub, blob_name, entry
 
 NAME = "hf:org/model"
@@ -239,7 +240,7 @@ def test_free_space_is_checked_first(winnow, hub):
 # ---- What the hub says ----
 
 
-@pytest.mark.parametrize("path", ["../../../../x.gguf", "{home}/x.gguf", "a/../../../../../x.gguf", "x.gguf\0.gguf"])
+@pytest.mark.parametrize("path", ["../../../../x.gguf", "{home}/x.gguf", "a/../../../../../x.gguf", "..\\x.gguf"])
 def test_file_names_cannot_leave_the_cache(winnow, hub, tmp_path, path):
     hub.publish(contents([path.format(home=tmp_path)]))
     assert "not safe" in winnow("pull", NAME, status=1).stderr
@@ -325,6 +326,51 @@ def test_cache_is_shared_with_huggingface_hub(pull, hub, cache):
 )
 def test_cache_follows_the_environment(pull, tmp_path, env, folder):
     assert pull(f"{NAME}:q8_0", **env).parents[2] == tmp_path / folder / "models--org--model"
+
+
+# ---- Conversion ----
+
+
+@pytest.fixture
+def checkpoint(hub, tmp_path):
+    folder = tmp_path / "model"
+    tiny_models.checkpoint("llama").write(folder)
+    files = {path.name: path.read_bytes() for path in folder.iterdir()}
+    hub.publish({**files, **contents(["mmproj-BF16.gguf", "consolidated.safetensors", "onnx/model.safetensors"])})
+    return folder
+
+
+@pytest.mark.parametrize(("quant", "kind"), [("", "q8_0"), (":BF16", "bf16")])
+def test_safetensors_are_converted(winnow, pull, hub, cache, checkpoint, tmp_path, quant, kind):
+    winnow("convert", checkpoint, tmp_path / "direct.gguf", "--type", kind)
+    assert pull(NAME + quant).read_bytes() == (tmp_path / "direct.gguf").read_bytes()
+    assert {path for path, _ in hub.downloads} == {path.name for path in checkpoint.iterdir()}
+    assert not huggingface_hub.scan_cache_dir(cache).warnings
+
+
+def test_model_is_fetched_once_by_any_command(winnow, hub, checkpoint):
+    assert "`winnow pull` fetches it" in winnow.fails("info", "-m", NAME)
+    first = winnow.logits(NAME, [1, 2, 3], "--ctx", 256)
+    hub.requests.clear()
+    assert (winnow.logits(NAME, [1, 2, 3], "--ctx", 256) == first).all()
+    assert not hub.requests
+
+
+def test_cached_checkpoint_is_converted_offline(winnow, pull, checkpoint):
+    pull(NAME)
+    assert pull(f"{NAME}:f16", HF_HUB_OFFLINE=1).name == "model-F16.gguf"
+
+
+def test_what_cannot_be_converted_is_not_fetched(winnow, hub, checkpoint):
+    assert "cannot be converted to 'q4_k_m'; choose from F32, " in winnow.fails("pull", f"{NAME}:q4_k_m", status=2)
+    hub.publish({**hub.files, "config.json": b'{"model_type": "mamba"}'})
+    assert "mamba" in winnow.fails("pull", NAME)
+    assert not any(path.endswith(".safetensors") for path, _ in hub.downloads)
+
+
+def test_small_files_are_verified_too(winnow, hub, checkpoint):
+    hub.faults["config.json"] = [{"corrupt": True}]
+    assert "config.json: what arrived does not have the checksum" in winnow.fails("pull", NAME)
 
 
 # ---- Tokens, proxies and certificates ----
