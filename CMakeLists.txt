@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(winnow VERSION 0.1.0 LANGUAGES C)
+project(winnow VERSION 0.1.0 DESCRIPTION "Inference for large sparse language models" LANGUAGES C)
 
 option(WINNOW_CUDA "Build the CUDA back end" OFF)
 option(WINNOW_TESTS "Build the C tests" ON)
@@ -40,16 +40,6 @@ pkg_check_modules(edit REQUIRED IMPORTED_TARGET libedit)
 
 file(GLOB core_sources CONFIGURE_DEPENDS src/base/sha256.c src/base/version.c src/format/*.c src/format/synth/*.c
      src/convert/*.c src/hub/*.c src/model/*.c src/model/*/*.c src/text/*.c src/engine/*.c src/chat/*.c)
-if(NOT core_sources MATCHES "src/convert/convert\\.c")
-  # Until the converter exists, a repository without GGUF files is refused.
-  file(CONFIGURE OUTPUT no_convert.c CONTENT [[#include "convert/convert.h"
-bool wn_convert(const char *folder, const char *path, wn_type type, const winnow_monitor *monitor, winnow_error *error) {
-    (void)path, (void)type, (void)monitor;
-    return WN_FAIL(error, WINNOW_ERROR_UNSUPPORTED, "%s: this build cannot convert", folder);
-}
-]])
-  list(APPEND core_sources ${CMAKE_BINARY_DIR}/no_convert.c)
-endif()
 add_library(winnow_core STATIC ${core_sources})
 target_compile_definitions(winnow_core PRIVATE WN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(winnow_core PUBLIC winnow_kernels PkgConfig::deps)
@@ -57,6 +47,9 @@ target_link_libraries(winnow_core PUBLIC winnow_kernels PkgConfig::deps)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(winnow ${cli_sources})
 target_link_libraries(winnow PRIVATE winnow_core PkgConfig::edit)
+
+include(cmake/library.cmake)
+include(cmake/package.cmake)
 
 if(WINNOW_TESTS)
   enable_testing()

@@ -10,7 +10,7 @@ add_compile_definitions(_GNU_SOURCE)
 set(c_flags -Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -ffp-contract=off)
 if(WINNOW_WERROR)
   list(APPEND c_flags -Werror)
-  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Wall,-Wextra,-Werror>")
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Werror>")
 endif()
 
 if(WINNOW_FUZZ)

@@ -1,0 +1,56 @@
+# The way in: each target installs what it lacks, then calls CMake. docs/install.md has the details.
+#
+#   make [CUDA=1|0] [WERROR=1]              build/winnow and libwinnow
+#   make run [MODEL=...] [ARGS=...]         answer a long prompt, with a small real model unless one is named
+#   make test                               needs no GPU and no model hub
+#   make install [PREFIX=...] [DESTDIR=...]
+#   make package                            a tarball and a .deb, in build/packages
+#   make lint
+#   make clean
+
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+BUILD = cmake --build build -j $(JOBS)
+export CUDA WERROR MODEL
+
+.PHONY: all run test install package lint venv clean
+.NOTPARALLEL:
+
+all:
+	@scripts/configure.sh
+	@$(BUILD) --target winnow winnow_shared
+
+run:
+	@scripts/configure.sh >&2
+	@$(BUILD) --target winnow >&2
+	@scripts/demo.sh $(ARGS)
+
+test: venv
+	@scripts/need.sh test
+	@scripts/configure.sh -DWINNOW_TESTS=ON
+	@$(BUILD)
+	cd build && ctest -j $(JOBS) --output-on-failure --no-tests=error
+	build/winnow-kernels check --variants
+	build/venv/bin/python -m pytest
+
+install: all
+	cmake --install build --prefix "$(PREFIX)"
+	@case "$(DESTDIR)$(PREFIX) $$(uname) $$(id -u)" in "/usr Linux 0" | "/usr/local Linux 0") ldconfig ;; esac
+
+package: all
+	@scripts/need.sh package
+	cd build && cpack
+
+lint:
+	@.ci/run style tidy
+
+venv: build/venv/requirements.txt
+
+build/venv/requirements.txt: tests/requirements.txt
+	@scripts/need.sh python
+	python3 -m venv --clear build/venv
+	build/venv/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	cp $< $@
+
+clean:
+	rm -rf build
