@@ -207,7 +207,7 @@ typedef struct winnow_result {
     winnow_stop stop;
     size_t prompt_tokens; /* all of them, the cached ones included */
     size_t cached_tokens;
-    size_t generated_tokens;
+    size_t generated_tokens; /* the end token included; the first comes from the prompt's logits */
     double prefill_seconds, decode_seconds;
 } winnow_result;
 
@@ -230,7 +230,14 @@ WINNOW_API void winnow_chat_free(winnow_chat *chat);
 WINNOW_API bool winnow_chat_add(winnow_chat *chat, winnow_role role, const char *text, size_t length,
                                 winnow_error *error);
 
-/* Streams the assistant's reply, as winnow_generate does, and appends it to the chat. */
+/* How many messages there are, replies included. */
+WINNOW_API size_t winnow_chat_length(const winnow_chat *chat);
+
+/* Forgets all but the first `length` messages: to take back one that did not fit, or to start again. */
+WINNOW_API void winnow_chat_truncate(winnow_chat *chat, size_t length);
+
+/* Streams the assistant's reply, as winnow_generate does. Whatever was streamed is appended to the chat, even if the
+ * reply is cancelled or fails; if nothing was, the chat is unchanged. */
 WINNOW_API bool winnow_chat_reply(winnow_chat *chat, const winnow_request *request, winnow_result *result,
                                   winnow_error *error);
 

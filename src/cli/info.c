@@ -61,6 +61,7 @@ static json_object *describe(const wn_gguf *gguf, const wn_engine *engine) {
     cli_json_int(info, "context", facts.context);
     cli_json_int(info, "chunk", engine->plan.chunk);
     cli_json_int(info, "decode_bytes", (int64_t)wn_network_cost(engine->network).decode_bytes);
+    cli_json_bool(info, "fits", engine->plan.shortfall.status == WINNOW_OK);
     describe_geometry(gguf, engine->network, cli_json_child(info, "geometry"));
     describe_types(gguf, cli_json_child(info, "type_bytes"));
     describe_memory(&engine->plan, cli_json_child(info, "memory_bytes"));
@@ -99,7 +100,7 @@ static int info(int argc, char **argv) {
     winnow_options options = wn_model_options(model.name, &model.options);
     wn_gguf *gguf = wn_model_source(model.name, WN_HUB_CACHED, NULL, &error);
     wn_engine *engine = gguf ? wn_engine_new(gguf, &options, 0, &error) : NULL;
-    int status = engine ? CLI_OK : cli_fail(&error);
+    bool fits = engine && engine->plan.shortfall.status == WINNOW_OK;
     if (engine) {
         json_object *description = describe(gguf, engine);
         if (json)
@@ -107,10 +108,13 @@ static int info(int argc, char **argv) {
         else
             print_lines(description, 0, false);
         json_object_put(description);
+        fflush(stdout);
+        error = engine->plan.shortfall;
+        wn_error_prefix(&error, "%s", wn_gguf_name(gguf));
     }
     wn_engine_free(engine);
     wn_gguf_close(gguf);
-    return status;
+    return fits ? CLI_OK : cli_fail(&error);
 }
 
 const cli_command cli_info = {"info", "-m MODEL [FLAGS]",

@@ -60,6 +60,8 @@ static wn_buffer *buffer_at(wn_engine *engine, size_t index) {
 }
 
 bool wn_engine_load(wn_engine *engine, const winnow_monitor *monitor, winnow_error *error) {
+    const winnow_error *shortfall = &engine->plan.shortfall;
+    if (shortfall->status != WINNOW_OK) return WN_FAIL(error, shortfall->status, "%s", shortfall->message);
     wn_buffer *buffer;
     for (size_t i = 0; (buffer = buffer_at(engine, i)); i++) {
         if (buffer->bytes && !engine->backend->device.allocate(engine->backend, buffer, error)) return false;

@@ -17,6 +17,7 @@ typedef struct wn_plan {
     uint64_t host;                                          /* in RAM, whatever the device */
     uint64_t on_disk;                                       /* the lookup table, read as it is needed */
     uint64_t device_budget, ram_budget;
+    winnow_error shortfall; /* WINNOW_OK if all this fits */
 } wn_plan;
 
 uint64_t wn_plan_device_bytes(const wn_plan *plan);
@@ -69,7 +70,7 @@ struct wn_engine {
 /* Opens the device, binds the network and plans the memory. Reads no weights. `spare_states` are for checkpoints. */
 wn_engine *wn_engine_new(const wn_gguf *gguf, const winnow_options *options, int spare_states, winnow_error *error);
 
-/* Allocates what was planned, and loads the weights. */
+/* Allocates what was planned, and loads the weights. A plan that does not fit fails here, so that it can be shown. */
 bool wn_engine_load(wn_engine *engine, const winnow_monitor *monitor, winnow_error *error);
 void wn_engine_free(wn_engine *engine);
 

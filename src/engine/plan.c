@@ -76,27 +76,30 @@ static bool draft_longest(wn_engine *engine, int too_many, int chunk, winnow_err
     return draft(engine, WN_MIN(least * WN_PAGE_TOKENS, too_many), chunk, error);
 }
 
-static bool refuse(wn_engine *engine, const winnow_options *options, int tokens, int chunk, winnow_error *error) {
-    const wn_plan *plan = &engine->plan;
+/* Leaves the plan at what was asked for, and says what would fit instead. */
+static bool draft_shortfall(wn_engine *engine, const winnow_options *options, int tokens, int chunk,
+                            winnow_error *error) {
+    wn_plan *plan = &engine->plan;
+    if (!draft_longest(engine, tokens, chunk, error)) return false;
+    int context_that_fits = fits(engine) ? plan->context : 0;
     if (!draft(engine, tokens, chunk, error)) return false;
-    bool on_device = !device_fits(engine), capped = on_device ? options->vram : options->ram;
-    uint64_t needed = on_device ? wn_plan_device_bytes(plan) : ram_bytes(engine),
-             budget = on_device ? plan->device_budget : plan->ram_budget;
-    const char *flag = on_device ? "--vram" : "--ram";
 
+    bool on_device = !device_fits(engine);
+    uint64_t needed = on_device ? wn_plan_device_bytes(plan) : ram_bytes(engine);
+    uint64_t allowed = on_device ? plan->device_budget : plan->ram_budget;
     wn_string advice = {0};
-    if (capped) wn_string_printf(&advice, "raise %s, or ", flag);
-    if (!draft_longest(engine, tokens, chunk, NULL) || !fits(engine))
-        wn_string_add(&advice, options->chunk > SMALLEST_CHUNK ? "lower --chunk or use a smaller file"
-                               : on_device                     ? "use a smaller file or --device cpu"
-                                                               : "use a smaller file");
+    if (allowed == (on_device ? options->vram : options->ram))
+        wn_string_add(&advice, on_device ? "raise --vram, or " : "raise --ram, or ");
+    if (options->chunk > SMALLEST_CHUNK) wn_string_add(&advice, "lower --chunk, or ");
+    if (context_that_fits)
+        wn_string_printf(&advice, "use --ctx %d", context_that_fits);
     else
-        wn_string_printf(&advice, "use --ctx %d", plan->context);
-    wn_error_set(error, WINNOW_ERROR_MEMORY, "needs %s of %s for a context of %d tokens, but can have %s; %s",
-                 wn_size(needed).text, on_device ? "GPU memory" : "RAM", tokens, wn_size(budget).text,
-                 wn_string_text(&advice));
+        wn_string_add(&advice, on_device ? "use a smaller file or --device cpu" : "use a smaller file");
+    wn_error_set(&plan->shortfall, WINNOW_ERROR_MEMORY,
+                 "needs %s of %s for a context of %d tokens, but can have %s; %s", wn_size(needed).text,
+                 on_device ? "GPU memory" : "RAM", tokens, wn_size(allowed).text, wn_string_text(&advice));
     wn_string_free(&advice);
-    return false;
+    return true;
 }
 
 static uint64_t budget(uint64_t available, uint64_t reserve, uint64_t cap) {
@@ -128,8 +131,8 @@ bool wn_plan_make(wn_engine *engine, const winnow_options *options, int spare_st
         if (fits(engine)) return true;
         if (options->chunk || chunk <= SMALLEST_CHUNK) break;
     }
-    if (options->context) return refuse(engine, options, tokens, chunk, error);
+    if (options->context) return draft_shortfall(engine, options, tokens, chunk, error);
     int least = WN_MIN(tokens, SMALLEST_CONTEXT);
     if (!draft_longest(engine, tokens, chunk, error)) return false;
-    return (fits(engine) && plan->context >= least) || refuse(engine, options, least, chunk, error);
+    return (fits(engine) && plan->context >= least) || draft_shortfall(engine, options, least, chunk, error);
 }
