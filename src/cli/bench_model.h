@@ -1,0 +1,36 @@
+/* Timing one model, with one set of flags. */
+#ifndef WN_CLI_BENCH_MODEL_H
+#define WN_CLI_BENCH_MODEL_H
+
+#include "base/sha256.h"
+#include "cli/cli.h"
+#include "model/network.h"
+
+enum { CLI_MAX_LENGTHS = 32 };
+
+typedef struct cli_workload {
+    int prompts[CLI_MAX_LENGTHS];
+    int count;
+    int generated;
+} cli_workload;
+
+/* What stays true of a model after it is closed. */
+typedef struct cli_setting {
+    char device[160];
+    bool synthetic;
+    wn_cost cost;
+    wn_ceilings ceilings;
+} cli_setting;
+
+typedef struct cli_timing {
+    double prefill, decode; /* tokens a second */
+    wn_digest digest;       /* of the prompt's logits, the tokens generated, and the last logits */
+} cli_timing;
+
+typedef void cli_timing_fn(void *user, const cli_setting *setting, int length, const cli_timing *timing);
+
+/* Opens the model, warms it up, and reports each length of the workload, by its index, as soon as it is timed. */
+bool cli_time_model(const cli_model_flags *flags, const cli_workload *workload, cli_timing_fn *report, void *user,
+                    winnow_error *error);
+
+#endif
