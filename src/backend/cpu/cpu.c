@@ -1,7 +1,39 @@
-#include "backend/reference/reference.h"
+#include "backend/cpu/cpu.h"
+
+#include <stdio.h>
+
+#include "backend/cpu/levels.h"
 
 static wn_backend *open_cpu(const wn_backend_options *options, winnow_error *error) {
-    return wn_reference_kind.open(options, error);
+    wn_cpu *cpu = wn_calloc(1, sizeof *cpu, error);
+    if (!cpu) return NULL;
+    const wn_cpu_level *level = wn_cpu_best_level(options);
+    level->fill(&cpu->kernels);
+    cpu->pool = options->pool;
+
+    wn_backend *backend = &cpu->backend;
+    wn_reference_init(backend);
+    backend->ops = (wn_ops){.embed = wn_cpu_embed,
+                            .norm = wn_cpu_norm,
+                            .project = wn_cpu_project,
+                            .feed_forward = wn_cpu_feed_forward,
+                            .hyper_write = wn_cpu_hyper_write,
+                            .hyper_read = wn_cpu_hyper_read,
+                            .ngram_mix = wn_cpu_ngram_mix,
+                            .delta_net = wn_cpu_delta_net,
+                            .append_kv = wn_cpu_append_kv,
+                            .append_index = wn_cpu_append_index,
+                            .select_blocks = wn_cpu_select_blocks,
+                            .attend = wn_cpu_attend,
+                            .route = wn_cpu_route,
+                            .experts = wn_cpu_experts,
+                            .sum_experts = wn_cpu_sum_experts};
+    backend->device.measure = wn_cpu_measure;
+    backend->precise = options->precise;
+    int threads = wn_pool_threads(cpu->pool);
+    snprintf(backend->description, sizeof backend->description, "CPU (%s, %d thread%s)", level->name, threads,
+             threads == 1 ? "" : "s");
+    return backend;
 }
 
-const wn_backend_kind wn_cpu_kind = {"cpu", (const wn_switch[]){{0}}, open_cpu};
+const wn_backend_kind wn_cpu_kind = {"cpu", wn_cpu_switches, open_cpu};

@@ -1,0 +1,198 @@
+/* Attention one row at a time, for decoding and for rows with their own choice of blocks. The heads that share a cache
+ * head read its cells together. In decoding a row's cells are cut into parts, by their number alone, for threads to
+ * share. */
+#include <string.h>
+
+#include "backend/cpu/attention.h"
+
+enum { MAX_PARTS = 16, SMALLEST_PART = 128 };
+
+/* The cells of listed blocks, then those from `tail` to the row's own. */
+typedef struct cell_list {
+    const int32_t *blocks;
+    int block, listed, tail, count;
+} cell_list;
+
+typedef struct rows_job {
+    const wn_step *step;
+    const wn_attend_op *op;
+    int first, group, parts;
+    wn_per_thread work;
+    float *partials; /* decoding only: [rows][kv.heads][parts] */
+} rows_job;
+
+/* A softmax over some cells, for each head of a group. */
+typedef struct partial {
+    float *sums; /* [group][dim] */
+    float *most, *total;
+} partial;
+
+typedef struct rows_work {
+    float *queries, *scores; /* [group][dim], [group][WN_SLAB] */
+    float *widened;          /* [WN_SLAB][dim], for an int8 cache */
+    float *partial;
+} rows_work;
+
+static size_t partial_floats(const rows_job *job) {
+    return (size_t)job->group * job->op->kv.dim + WN_ROUND_UP(2 * job->group, 16);
+}
+
+static partial partial_at(const rows_job *job, float *start) {
+    float *most = start + job->group * job->op->kv.dim;
+    return (partial){start, most, most + job->group};
+}
+
+static size_t work_floats(const rows_job *job) {
+    return (size_t)job->group * (job->op->kv.dim + WN_SLAB) + WN_SLAB * job->op->kv.dim + partial_floats(job);
+}
+
+static rows_work work_of(const rows_job *job, int thread) {
+    float *queries = wn_per_thread_of(job->work, thread), *scores = queries + job->group * job->op->kv.dim;
+    float *widened = scores + job->group * WN_SLAB;
+    return (rows_work){queries, scores, widened, widened + WN_SLAB * job->op->kv.dim};
+}
+
+static cell_list list_cells(const rows_job *job, int row) {
+    const wn_attend_op *op = job->op;
+    int seen = wn_step_row(job->step, row)->position + 1;
+    if (!op->blocks.buffer) return (cell_list){.block = 1, .count = seen};
+    const int32_t *blocks = (const int32_t *)wn_ref_pointer(op->blocks) + (size_t)row * op->top;
+    int listed = WN_MIN(op->top, seen / op->block);
+    while (listed > 0 && blocks[listed - 1] < 0) listed--;
+    return (cell_list){blocks, op->block, listed * op->block, seen - seen % op->block,
+                       listed * op->block + seen % op->block};
+}
+
+/* Past the list's end, its last cell again. */
+static void find_positions(const cell_list *list, int first, int count, int *positions) {
+    int entry = first / list->block, within = first % list->block;
+    for (int i = 0; i < count; i++) {
+        if (first + i >= list->count)
+            positions[i] = positions[i - 1];
+        else if (first + i >= list->listed)
+            positions[i] = list->tail + first + i - list->listed;
+        else
+            positions[i] = list->blocks[entry] * list->block + within;
+        if (++within == list->block) within = 0, entry++;
+    }
+}
+
+static int part_size(const rows_job *job, const cell_list *list) {
+    if (!job->partials) return list->count;
+    return WN_MAX(SMALLEST_PART, WN_ROUND_UP(WN_CEIL_DIV(list->count, MAX_PARTS), WN_SLAB));
+}
+
+typedef struct reader {
+    const rows_job *job;
+    const wn_row *row;
+    int head;
+    rows_work work;
+    int count, padded; /* cells, and with those that dot_floats wants after them */
+    int positions[WN_SLAB + WN_QUAD];
+    const void *cells[WN_SLAB + WN_QUAD];
+} reader;
+
+static void find_cells(reader *r, size_t plane) {
+    const wn_kv_layout *kv = &r->job->op->kv;
+    if (kv->type != WN_CACHE_INT8) {
+        for (int i = 0; i < r->padded; i++)
+            r->cells[i] = wn_row_page(r->row, r->positions[i]) + plane + wn_kv_cell(kv, r->head, r->positions[i]);
+        return;
+    }
+    for (int i = 0; i < r->padded; i++) r->cells[i] = r->work.widened + WN_MIN(i, r->count - 1) * kv->dim;
+    for (int i = 0; i < r->count; i++)
+        wn_load_cell(wn_kernels_of(r->job->step), kv, plane, r->row, r->head, r->positions[i],
+                     r->work.widened + i * kv->dim);
+}
+
+static void attend_chunk(reader *r, const float *const *queries, partial sofar) {
+    const wn_cpu_kernels *kernels = wn_kernels_of(r->job->step);
+    const wn_kv_layout *kv = &r->job->op->kv;
+    int group = r->job->group, dim = kv->dim;
+    find_cells(r, kv->keys);
+    kernels->dot_floats(wn_stored_type(kv->type), r->cells, r->count, queries, group, dim, r->work.scores);
+    find_cells(r, kv->values);
+    for (int h = 0; h < group; h++) {
+        float before = sofar.most[h], total = kernels->soften(r->work.scores + h * WN_SLAB, r->count, &sofar.most[h]);
+        if (sofar.most[h] > before && before > -INFINITY) {
+            float fade = expf(before - sofar.most[h]);
+            kernels->scale(sofar.sums + h * dim, NULL, fade, dim, sofar.sums + h * dim);
+            sofar.total[h] *= fade;
+        }
+        sofar.total[h] += total;
+    }
+    kernels->mix_floats(wn_stored_type(kv->type), r->cells, r->count, r->work.scores, group, dim, sofar.sums);
+}
+
+static void finish(const rows_job *job, int row, int head, partial whole) {
+    for (int h = 0; h < job->group; h++)
+        wn_attend_finish(job->step, job->op, row, head * job->group + h, whole.sums + h * job->op->kv.dim,
+                         whole.total[h]);
+}
+
+static void attend_part(void *context, int item, int thread) {
+    const rows_job *job = context;
+    const wn_attend_op *op = job->op;
+    int head = item / job->parts % op->kv.heads, row = job->first + item / job->parts / op->kv.heads, dim = op->kv.dim;
+    cell_list list = list_cells(job, row);
+    int size = part_size(job, &list), first = item % job->parts * size, end = WN_MIN(first + size, list.count);
+    if (first >= end) return;
+
+    reader r = {.job = job, .row = wn_step_row(job->step, row), .head = head, .work = work_of(job, thread)};
+    partial sofar = partial_at(job, job->partials ? job->partials + item * partial_floats(job) : r.work.partial);
+    memset(sofar.sums, 0, partial_floats(job) * sizeof(float));
+    wn_head_preparer preparer;
+    wn_head_preparer_start(&preparer, job->step, &op->prep, dim);
+    const float *queries[WN_MAX_GROUP];
+    for (int h = 0; h < job->group; h++) {
+        wn_attend_query(&preparer, job->step, op, row, head * job->group + h, r.work.queries + h * dim);
+        queries[h] = r.work.queries + h * dim;
+        sofar.most[h] = -INFINITY;
+    }
+    for (; first < end; first += WN_SLAB) {
+        r.count = WN_MIN(WN_SLAB, end - first);
+        r.padded = WN_ROUND_UP(r.count, WN_QUAD) + WN_QUAD;
+        find_positions(&list, first, r.padded, r.positions);
+        attend_chunk(&r, queries, sofar);
+    }
+    if (!job->partials) finish(job, row, head, sofar);
+}
+
+static void merge_parts(void *context, int item, int thread) {
+    const rows_job *job = context;
+    int row = item / job->op->kv.heads, dim = job->op->kv.dim;
+    cell_list list = list_cells(job, row);
+    int parts = WN_CEIL_DIV(list.count, part_size(job, &list));
+    partial found[MAX_PARTS], whole = partial_at(job, work_of(job, thread).partial);
+    for (int p = 0; p < parts; p++)
+        found[p] = partial_at(job, job->partials + (item * job->parts + p) * partial_floats(job));
+    memset(whole.sums, 0, partial_floats(job) * sizeof(float));
+    for (int h = 0; h < job->group; h++) {
+        float most = -INFINITY;
+        for (int p = 0; p < parts; p++) most = WN_MAX(most, found[p].most[h]);
+        for (int p = 0; p < parts; p++) {
+            float fade = expf(found[p].most[h] - most);
+            wn_kernels_of(job->step)->add_scaled(found[p].sums + h * dim, fade, dim, whole.sums + h * dim);
+            whole.total[h] += fade * found[p].total[h];
+        }
+    }
+    finish(job, row, item % job->op->kv.heads, whole);
+}
+
+void wn_attend_rows(const wn_step *caller, const wn_attend_op *op, int first) {
+    wn_step step = *caller;
+    rows_job job = {.step = &step, .op = op, .first = first, .group = op->heads / op->kv.heads, .parts = 1};
+    int heads = (step.rows - first) * op->kv.heads, cells = 1;
+    job.work = wn_per_thread_take(&step, work_floats(&job) * sizeof(float));
+    if (step.kind == WN_STEP_DECODE)
+        job.partials = wn_scratch_take(&step, partial_floats(&job) * heads * MAX_PARTS * sizeof(float));
+    if (!wn_step_proceed(&step)) return;
+    for (int row = first; row < step.rows; row++) {
+        cell_list list = list_cells(&job, row);
+        cells = WN_MAX(cells, list.count);
+        job.parts = WN_MAX(job.parts, WN_CEIL_DIV(list.count, part_size(&job, &list)));
+    }
+    size_t cell_cost = (size_t)4 * job.group * op->kv.dim;
+    wn_cpu_for(wn_cpu_of(&step), heads * job.parts, cell_cost * cells / job.parts, attend_part, &job);
+    if (job.partials) wn_cpu_for(wn_cpu_of(&step), heads, cell_cost * job.parts, merge_parts, &job);
+}

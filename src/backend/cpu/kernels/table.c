@@ -1,0 +1,9 @@
+#include "backend/cpu/kernels/simd.h"
+
+void FOR_ISA(wn_fill_kernels)(wn_cpu_kernels *kernels) {
+    FOR_ISA(wn_fill_blocks)(kernels);
+    FOR_ISA(wn_fill_tiles)(kernels);
+    FOR_ISA(wn_fill_floats)(kernels);
+    FOR_ISA(wn_fill_vectors)(kernels);
+    FOR_ISA(wn_fill_mixers)(kernels);
+}

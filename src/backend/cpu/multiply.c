@@ -1,0 +1,209 @@
+#include "backend/cpu/multiply.h"
+
+#include <string.h>
+
+enum {
+    TILED_FROM = 6,        /* inputs */
+    PANEL_CODE_SPANS = 64, /* over all of a panel's rows: 24 KiB, which stays in the first cache */
+    DECODE_SLAB = WN_GROUP,
+};
+
+static bool is_float(wn_type type) {
+    return type == WN_F32 || type == WN_F16 || type == WN_BF16;
+}
+
+static size_t span_count(int cols) {
+    return WN_CEIL_DIV(cols, WN_SPAN);
+}
+
+/* ---- Inputs ---- */
+
+bool wn_wants_codes(const wn_step *step, const wn_weight *weight) {
+    return !step->backend->precise && !is_float(weight->type);
+}
+
+wn_input wn_input_take(wn_step *step, float *floats, size_t rows, int cols, bool codes) {
+    return (wn_input){cols, floats,
+                      codes ? wn_scratch_take(step, rows * span_count(cols) * sizeof(wn_input_span)) : NULL};
+}
+
+wn_input wn_input_take_for(wn_step *step, const wn_weight *weight, size_t rows) {
+    bool codes = wn_wants_codes(step, weight);
+    float *floats = codes ? NULL : wn_scratch_take(step, rows * weight->cols * sizeof(float));
+    return wn_input_take(step, floats, rows, weight->cols, codes);
+}
+
+void wn_input_set(const wn_step *step, const wn_input *input, size_t row, int first, int count, const float *values) {
+    float *place = input->floats ? input->floats + row * input->cols + first : NULL;
+    if (place && place != values) memcpy(place, values, count * sizeof *values);
+    if (input->spans)
+        wn_kernels_of(step)->quantize(values, first, count, input->cols, input->spans + row * span_count(input->cols));
+}
+
+typedef struct quantize_job {
+    const wn_step *step;
+    const wn_input *input;
+} quantize_job;
+
+static void quantize_row(void *context, int row, int thread) {
+    (void)thread;
+    const quantize_job *job = context;
+    int cols = job->input->cols;
+    wn_input_set(job->step, job->input, row, 0, cols, job->input->floats + (size_t)row * cols);
+}
+
+void wn_input_quantize(const wn_step *step, const wn_input *input) {
+    if (input->spans)
+        wn_cpu_for(wn_cpu_of(step), step->rows, (size_t)4 * input->cols, quantize_row, &(quantize_job){step, input});
+}
+
+/* ---- Tiling ---- */
+
+bool wn_worth_tiling(const wn_step *step, int inputs) {
+    return step->kind == WN_STEP_PROMPT && inputs >= TILED_FROM;
+}
+
+wn_tiling wn_tiling_of(const wn_step *step, int weight_rows) {
+    if (!wn_worth_tiling(step, step->rows)) return (wn_tiling){DECODE_SLAB, step->rows, 1, false};
+    /* Each batch unpacks the weights again, so batches shrink only to give every thread a few items. */
+    int wanted = 4 * (wn_pool_threads(wn_cpu_of(step)->pool) - 1), slabs = WN_CEIL_DIV(weight_rows, WN_SLAB);
+    int batches = WN_MAX(WN_CEIL_DIV(step->rows, WN_MAX_BATCH), WN_MIN(WN_CEIL_DIV(wanted, slabs), step->rows / 32));
+    int batch = WN_ROUND_UP(WN_CEIL_DIV(step->rows, batches), 8);
+    return (wn_tiling){WN_SLAB, batch, WN_CEIL_DIV(step->rows, batch), true};
+}
+
+wn_batch wn_tiling_batch(const wn_step *step, const wn_tiling *tiling, const wn_input *input, int index) {
+    int first = index * tiling->batch;
+    return (wn_batch){input, first, WN_MIN(tiling->batch, step->rows - first), NULL, tiling->tiled};
+}
+
+wn_per_thread wn_workspaces_take(wn_step *step, int cols) {
+    size_t floats = WN_MAX(WN_QUAD * span_count(cols), WN_MAX_PANEL) * WN_SPAN;
+    return wn_per_thread_take(step, sizeof(wn_workspace) + floats * sizeof(float));
+}
+
+/* ---- Products ---- */
+
+typedef struct product {
+    const wn_cpu_kernels *kernels;
+    const wn_block_kernels *blocks;
+    const wn_slab *slab;
+    int cols, inputs;
+    wn_workspace *work;
+    float (*out)[WN_SLAB];
+} product;
+
+/* Tiles have a fixed number of rows: past its end, a slab repeats its last. */
+static const uint8_t *slab_row(const wn_slab *slab, int row) {
+    return slab->data + WN_MIN(row, slab->rows - 1) * slab->row_bytes;
+}
+
+static void dot_codes(const product *p, const wn_input_span *const *x) {
+    const wn_slab *slab = p->slab;
+    if (p->inputs == 1) {
+        p->blocks->dot(slab->data, slab->row_bytes, slab->rows, x[0], p->cols, p->out[0]);
+        return;
+    }
+    wn_weight_span *unpacked = (wn_weight_span *)p->work->rows;
+    size_t spans = span_count(p->cols);
+    for (int first = 0; first < slab->rows; first += WN_QUAD) {
+        int rows = WN_MIN(WN_QUAD, slab->rows - first);
+        for (int j = 0; j < rows; j++) p->blocks->unpack(slab_row(slab, first + j), p->cols, unpacked + j * spans);
+        for (int i = 0; i < p->inputs; i++)
+            p->blocks->dot_unpacked(unpacked, spans * sizeof *unpacked, rows, x[i], p->cols, &p->out[i][first]);
+    }
+}
+
+static void tile_codes(const product *p, const wn_input_span *const *x) {
+    int panel = p->kernels->panel, piece = PANEL_CODE_SPANS / panel * WN_SPAN;
+    wn_weight_span *unpacked = (wn_weight_span *)p->work->rows;
+    memset(p->out, 0, p->inputs * sizeof *p->out);
+    for (int col = 0; col < p->cols; col += piece) {
+        int cols = WN_MIN(piece, p->cols - col);
+        size_t spans = span_count(cols), skipped = wn_type_bytes(p->slab->type, col);
+        for (int first = 0; first < p->slab->rows; first += panel) {
+            for (int j = 0; j < panel; j++)
+                p->blocks->unpack(slab_row(p->slab, first + j) + skipped, cols, unpacked + j * spans);
+            p->kernels->transpose(unpacked, spans * sizeof *unpacked, (int)spans * WN_SPAN_WORDS, p->work->panel);
+            p->kernels->code_tile(p->blocks->coding, p->work->panel, x, p->inputs, col / WN_SPAN, cols,
+                                  &p->out[0][first]);
+        }
+    }
+}
+
+static void unpack_floats(const product *p, const uint8_t *packed, int cols, float *values) {
+    wn_type type = p->slab->type;
+    if (is_float(type)) {
+        p->kernels->widen(type, packed, cols, values);
+        return;
+    }
+    for (int col = 0; col < cols; col += WN_SPAN) {
+        wn_weight_span span;
+        int count = WN_MIN(WN_SPAN, cols - col);
+        p->blocks->unpack(packed + wn_type_bytes(type, col), count, &span);
+        p->kernels->expand(p->blocks->coding, &span, count, values + col);
+    }
+}
+
+static void dot_floats(const product *p, const float *const *x) {
+    const wn_slab *slab = p->slab;
+    const void *rows[WN_SLAB + WN_QUAD];
+    if (is_float(slab->type)) {
+        int filled = WN_ROUND_UP(slab->rows, WN_QUAD);
+        for (int j = 0; j < filled; j++) rows[j] = slab_row(slab, j);
+        for (int j = filled; j < filled + WN_QUAD; j++)
+            rows[j] = wn_pointer((uintptr_t)slab->data + j * slab->row_bytes);
+        p->kernels->dot_floats(slab->type, rows, slab->rows, x, p->inputs, p->cols, p->out[0]);
+        return;
+    }
+    for (int first = 0; first < slab->rows; first += WN_QUAD) {
+        for (size_t j = 0; j < WN_QUAD; j++) {
+            rows[j] = rows[j + WN_QUAD] = p->work->rows + j * p->cols;
+            unpack_floats(p, slab_row(slab, first + (int)j), p->cols, p->work->rows + j * p->cols);
+        }
+        p->kernels->dot_floats(WN_F32, rows, WN_QUAD, x, p->inputs, p->cols, &p->out[0][first]);
+    }
+}
+
+static void tile_floats(const product *p, const float *const *x) {
+    int panel = p->kernels->panel;
+    for (int col = 0; col < p->cols; col += WN_SPAN) {
+        int cols = WN_MIN(WN_SPAN, p->cols - col);
+        size_t skipped = wn_type_bytes(p->slab->type, col);
+        for (int first = 0; first < p->slab->rows; first += panel) {
+            for (int j = 0; j < panel; j++)
+                unpack_floats(p, slab_row(p->slab, first + j) + skipped, cols, &p->work->rows[j * cols]);
+            p->kernels->transpose(p->work->rows, cols * sizeof(float), cols, p->work->panel);
+            p->kernels->float_tile(&(wn_float_tile){.rows = x,
+                                                    .count = p->inputs,
+                                                    .depth = cols,
+                                                    .first = col,
+                                                    .step = 1,
+                                                    .panel = p->work->panel,
+                                                    .out = &p->out[0][first],
+                                                    .out_stride = WN_SLAB,
+                                                    .accumulate = col > 0});
+        }
+    }
+}
+
+static size_t input_row(const wn_batch *batch, int i) {
+    return batch->picks ? batch->picks[batch->first + i] : batch->first + i;
+}
+
+void wn_multiply(const wn_cpu *cpu, const wn_slab *slab, const wn_batch *batch, wn_workspace *work, wn_results out) {
+    const wn_input *input = batch->input;
+    product p = {&cpu->kernels, &cpu->kernels.blocks[slab->type], slab, input->cols, batch->count, work, out};
+    /* A weight of a few rows would leave most of a panel's lanes idle. */
+    bool tiled = batch->tiled && (slab->first > 0 || slab->rows > 2 * WN_QUAD);
+    if (batch->count <= 0) return;
+    if (input->spans && !is_float(slab->type)) {
+        const wn_input_span *x[WN_MAX_BATCH];
+        for (int i = 0; i < batch->count; i++) x[i] = input->spans + input_row(batch, i) * span_count(input->cols);
+        (tiled ? tile_codes : dot_codes)(&p, x);
+    } else {
+        const float *x[WN_MAX_BATCH];
+        for (int i = 0; i < batch->count; i++) x[i] = input->floats + input_row(batch, i) * input->cols;
+        (tiled ? tile_floats : dot_floats)(&p, x);
+    }
+}

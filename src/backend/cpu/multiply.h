@@ -1,0 +1,84 @@
+/* The one matrix product under every op: a slab of a weight's rows times a batch of inputs, on one thread. */
+#ifndef WN_BACKEND_CPU_MULTIPLY_H
+#define WN_BACKEND_CPU_MULTIPLY_H
+
+#include "backend/cpu/cpu.h"
+
+enum { WN_MAX_BATCH = 256 };
+
+/* Rows of activations. Quantized weights multiply the spans, where there are any; all else multiplies the floats. */
+typedef struct wn_input {
+    int cols;
+    float *floats;        /* [rows][cols] */
+    wn_input_span *spans; /* [rows][cols / WN_SPAN, rounded up] */
+} wn_input;
+
+/* Whether inputs are rounded to 8 bits for this weight. */
+bool wn_wants_codes(const wn_step *step, const wn_weight *weight);
+
+/* An input over `floats`, or over none, with room for its spans if it needs `codes`. */
+wn_input wn_input_take(wn_step *step, float *floats, size_t rows, int cols, bool codes);
+
+/* An input that only `weight` reads. */
+wn_input wn_input_take_for(wn_step *step, const wn_weight *weight, size_t rows);
+
+/* Sets whole groups of a row. `values` may already be in their place. */
+void wn_input_set(const wn_step *step, const wn_input *input, size_t row, int first, int count, const float *values);
+
+/* Makes the spans of the step's rows from their floats, on all threads. */
+void wn_input_quantize(const wn_step *step, const wn_input *input);
+
+typedef struct wn_batch {
+    const wn_input *input;
+    int first, count;
+    const int32_t *picks; /* optional: entry i is row picks[i] of the input, not row i */
+    /* Worth transposing the weights for. If not, each result is summed as in decoding. Either way it does not depend
+     * on the rest of the batch. */
+    bool tiled;
+} wn_batch;
+
+/* How the products of a step are cut up. */
+typedef struct wn_tiling {
+    int slab;           /* weight rows at a time */
+    int batch, batches; /* rows of the step at a time */
+    bool tiled;
+} wn_tiling;
+
+/* `weight_rows` counts all that one job multiplies. */
+wn_tiling wn_tiling_of(const wn_step *step, int weight_rows);
+bool wn_worth_tiling(const wn_step *step, int inputs);
+wn_batch wn_tiling_batch(const wn_step *step, const wn_tiling *tiling, const wn_input *input, int index);
+
+typedef struct wn_slab {
+    const uint8_t *data;
+    wn_type type;
+    int first, rows; /* within the weight; at most WN_SLAB */
+    size_t row_bytes;
+} wn_slab;
+
+/* Up to `rows` rows from `first`, of a weight whose data is at `address`. */
+static inline wn_slab wn_slab_at(const wn_weight *weight, wn_address address, int first, int rows) {
+    return (wn_slab){wn_pointer(address + first * weight->row_bytes), weight->type, first,
+                     WN_MIN(rows, weight->rows - first), weight->row_bytes};
+}
+
+static inline wn_slab wn_slab_of(const wn_weight *weight, int first, int rows) {
+    return wn_slab_at(weight, wn_ref_address(weight->data), first, rows);
+}
+
+typedef float wn_results[WN_MAX_BATCH][WN_SLAB];
+
+/* A thread's memory for products. */
+typedef struct wn_workspace {
+    wn_results results, more_results; /* the caller's */
+    _Alignas(64) float panel[WN_SPAN * WN_MAX_PANEL];
+    _Alignas(64) float rows[]; /* unpacked weights */
+} wn_workspace;
+
+/* For weights of up to `cols` columns. */
+wn_per_thread wn_workspaces_take(wn_step *step, int cols);
+
+/* out[i][j] = input i . row j. Columns past the slab's rows get arbitrary values. */
+void wn_multiply(const wn_cpu *cpu, const wn_slab *slab, const wn_batch *batch, wn_workspace *work, wn_results out);
+
+#endif
