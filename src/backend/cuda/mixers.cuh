@@ -12,4 +12,112 @@ void wn_cuda_append_index(const wn_step *step, const wn_append_index_op *op);
 void wn_cuda_select_blocks(const wn_step *caller, const wn_select_blocks_op *op);
 void wn_cuda_attend(const wn_step *caller, const wn_attend_op *op);
 
+/* ---- What their kernels share ---- */
+
+#define WN_LOG2_E 1.44269504089f
+
+struct wn_rows {
+    const wn_row *table;
+    int count;
+};
+
+static inline wn_rows wn_rows_of(const wn_step *step) {
+    return {wn_as<const wn_row>(step->row_table), step->rows};
+}
+
+WN_DEVICE int wn_lane(void) {
+    return threadIdx.x % WN_WARP;
+}
+
+WN_DEVICE int wn_warp(void) {
+    return threadIdx.x / WN_WARP;
+}
+
+/* Among all the warps along the grid's first axis. */
+WN_DEVICE int wn_grid_warp(void) {
+    return blockIdx.x * (blockDim.x / WN_WARP) + wn_warp();
+}
+
+/* Safe before wn_await_inputs, whoever writes there: L2 is coherent. */
+WN_DEVICE void wn_prefetch_line(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+/* 2 to the power x, to two units in the last place, and zero below the normal range. */
+WN_DEVICE float wn_exp2(float x) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+    return power;
+}
+
+/* Four adjacent, aligned values. */
+WN_DEVICE float4 wn_load4(const float *from) {
+    return *(const float4 *)from;
+}
+
+WN_DEVICE float4 wn_load4(const __half *from) {
+    uint2 pairs = *(const uint2 *)from;
+    float2 low = wn_unpack_f16(pairs.x), high = wn_unpack_f16(pairs.y);
+    return {low.x, low.y, high.x, high.y};
+}
+
+WN_DEVICE void wn_store4(float *to, float4 values) {
+    *(float4 *)to = values;
+}
+
+WN_DEVICE void wn_store4(__half *to, float4 values) {
+    *(uint2 *)to = {wn_pack_f16(values.x, values.y), wn_pack_f16(values.z, values.w)};
+}
+
+WN_DEVICE void wn_store1(float *to, float value) {
+    *to = value;
+}
+
+WN_DEVICE void wn_store1(__half *to, float value) {
+    *to = __ushort_as_half((unsigned short)wn_pack_f16(value, 0));
+}
+
+WN_DEVICE float4 wn_times4(float4 a, float4 b) {
+    return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};
+}
+
+WN_DEVICE float4 wn_scale4(float4 a, float factor) {
+    return {a.x * factor, a.y * factor, a.z * factor, a.w * factor};
+}
+
+/* a * factor + sum */
+WN_DEVICE float4 wn_fma4(float4 a, float factor, float4 sum) {
+    return {fmaf(a.x, factor, sum.x), fmaf(a.y, factor, sum.y), fmaf(a.z, factor, sum.z), fmaf(a.w, factor, sum.w)};
+}
+
+/* a . b + sum */
+WN_DEVICE float wn_dot4(float4 a, float4 b, float sum = 0) {
+    return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
+}
+
+/* Over the four lanes of a warp that are equal modulo 8. */
+WN_DEVICE float4 wn_sum_quarters(float4 a) {
+#pragma unroll
+    for (int step = 8; step < WN_WARP; step *= 2) {
+        a.x += __shfl_xor_sync(WN_ALL_LANES, a.x, step), a.y += __shfl_xor_sync(WN_ALL_LANES, a.y, step);
+        a.z += __shfl_xor_sync(WN_ALL_LANES, a.z, step), a.w += __shfl_xor_sync(WN_ALL_LANES, a.w, step);
+    }
+    return a;
+}
+
+/* The sum over this lane and those below it. */
+template <typename T> WN_DEVICE T wn_warp_scan(T value) {
+#pragma unroll
+    for (int step = 1; step < WN_WARP; step *= 2) {
+        T below = __shfl_up_sync(WN_ALL_LANES, value, step);
+        if (wn_lane() >= step) value += below;
+    }
+    return value;
+}
+
+/* What N(x; g) multiplies g * x by. */
+WN_DEVICE float wn_norm_factor(float squares, int width, float epsilon) {
+    return rsqrtf(squares / (float)width + epsilon);
+}
+
 #endif

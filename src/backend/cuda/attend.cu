@@ -1,0 +1,188 @@
+/* Attention: the choice of kernels, the plain one for any shape, and the merging of splits. */
+#include <math.h>
+
+#include "backend/cuda/attend.cuh"
+
+enum { WARPS = 4, THREADS = WARPS * WN_WARP };
+
+/* ---- Any shape, in float32 ---- */
+
+/* A lane's slots of one cell. */
+WN_DEVICE void load_cell(const wn_kv_layout &kv, size_t plane, int head, wn_cell cell, float values[WN_HEAD_SLOTS]) {
+    const uint8_t *start = cell.page + plane, *stored = start + wn_kv_cell(&kv, head, cell.position);
+    const __half *scales = (const __half *)(start + wn_kv_scales(&kv, head, cell.position));
+#pragma unroll
+    for (int s = 0; s < WN_HEAD_SLOTS; s++) {
+        int i = WN_WARP * s + wn_lane();
+        float value = i >= kv.dim               ? 0
+                      : kv.type == WN_CACHE_F32 ? ((const float *)stored)[i]
+                      : kv.type == WN_CACHE_F16 ? __half2float(((const __half *)stored)[i])
+                                                : (float)((const int8_t *)stored)[i] * __half2float(scales[s]);
+        values[s] = cell.valid ? value : 0;
+    }
+}
+
+/* Takes 32 cells, one from each lane, into a running softmax. They are summed apart first, which keeps the rounding
+ * error of a long row small. */
+WN_DEVICE void attend_to_cells(const wn_attention &attention, int kv_head, const wn_cell *cells,
+                               const float query[WN_HEAD_SLOTS], float2 &measure, float sums[WN_HEAD_SLOTS]) {
+    float values[WN_HEAD_SLOTS], added[WN_HEAD_SLOTS] = {}, score = -INFINITY;
+#pragma unroll 2
+    for (int c = 0; c < WN_WARP; c++) {
+        load_cell(attention.kv, attention.kv.keys, kv_head, cells[c], values);
+        float dot = 0;
+#pragma unroll
+        for (int s = 0; s < WN_HEAD_SLOTS; s++) dot = fmaf(query[s], values[s], dot);
+        dot = wn_warp_sum(dot);
+        if (c == wn_lane() && cells[c].valid) score = dot * attention.scale;
+    }
+    float most = fmaxf(measure.x, wn_warp_max(score)), shrink = wn_exp2(measure.x - most),
+          share = wn_exp2(score - most);
+    measure = {most, fmaf(measure.y, shrink, wn_warp_sum(share))};
+#pragma unroll 2
+    for (int c = 0; c < WN_WARP; c++) {
+        load_cell(attention.kv, attention.kv.values, kv_head, cells[c], values);
+        float weight = __shfl_sync(WN_ALL_LANES, share, c);
+#pragma unroll
+        for (int s = 0; s < WN_HEAD_SLOTS; s++) added[s] = fmaf(weight, values[s], added[s]);
+    }
+#pragma unroll
+    for (int s = 0; s < WN_HEAD_SLOTS; s++) sums[s] = fmaf(sums[s], shrink, added[s]);
+}
+
+/* A warp for each row, head and split. */
+static __global__ void __launch_bounds__(THREADS) attend_plainly(wn_attention attention) {
+    __shared__ wn_cell cells[WARPS][WN_WARP];
+    const wn_queries &queries = attention.queries;
+    int row = wn_grid_warp() / queries.heads, head = wn_grid_warp() % queries.heads, dim = attention.kv.dim;
+    wn_kernel_begin();
+    if (row >= queries.rows.count) return;
+    wn_row at = queries.rows.table[row];
+    wn_cell_list list = wn_list_cells(attention, at.position);
+    int start = blockIdx.y * list.split_slots, end = min(start + list.split_slots, list.count);
+    if (start >= end) return;
+
+    float query[WN_HEAD_SLOTS], sums[WN_HEAD_SLOTS] = {};
+    float2 measure = {WN_NO_SCORE, 0};
+    wn_prepare_head(queries.prep, wn_plan_head(queries.prep, at.position),
+                    wn_load_head(queries.prep, wn_query(queries, row, head)), query);
+    for (int first = start; first < end; first += WN_WARP) {
+        cells[wn_warp()][wn_lane()] = wn_find_cell(attention, at, row, list, first + wn_lane());
+        __syncwarp();
+        attend_to_cells(attention, head / attention.group, cells[wn_warp()], query, measure, sums);
+        __syncwarp();
+    }
+    if (attention.splits) {
+        size_t split = wn_split_index(attention, row, head, blockIdx.y);
+        if (wn_lane() == 0) attention.measures[split] = measure;
+        return wn_store_head(attention.sums + split * dim, dim, sums);
+    }
+#pragma unroll
+    for (int s = 0; s < WN_HEAD_SLOTS; s++) {
+        sums[s] /= measure.y;
+        if (attention.gated && WN_WARP * s < dim)
+            sums[s] *= wn_sigmoid(wn_query(queries, row, head)[dim + WN_WARP * s + wn_lane()]);
+    }
+    wn_store_head(attention.out + (size_t)wn_grid_warp() * dim, dim, sums);
+}
+
+/* ---- Merging ---- */
+
+/* A warp for each row, head and 32 columns. Eight lanes take every fourth split, with all their loads in flight. */
+static __global__ void __launch_bounds__(THREADS) merge_splits(wn_attention attention) {
+    enum { OWN = WN_MOST_SPLITS / 4 };
+    int dim = attention.kv.dim, row = blockIdx.y, head = wn_grid_warp() / (dim / 32);
+    int column = wn_grid_warp() % (dim / 32) * 32 + 4 * (wn_lane() % 8), quarter = wn_lane() / 8;
+    int splits = wn_list_cells(attention, attention.queries.rows.table[row].position).splits;
+    wn_kernel_begin();
+    if (head >= attention.queries.heads) return;
+
+    size_t first = wn_split_index(attention, row, head, 0);
+    float2 measures[OWN], gates = wn_load_gates(attention, row, head, column + quarter % 2 * 2);
+    float4 parts[OWN], sum = {};
+    float most = WN_NO_SCORE, total = 0;
+#pragma unroll
+    for (int i = 0; i < OWN; i++) {
+        int split = 4 * i + quarter;
+        measures[i] = split < splits ? attention.measures[first + split] : float2{WN_NO_SCORE, 0};
+        parts[i] = split < splits ? wn_load4(attention.sums + (first + split) * dim + column) : float4{};
+    }
+#pragma unroll
+    for (int i = 0; i < OWN; i++) most = fmaxf(most, measures[i].x);
+    most = wn_warp_max(most);
+#pragma unroll
+    for (int i = 0; i < OWN; i++) {
+        float weight = wn_exp2(measures[i].x - most);
+        total = fmaf(measures[i].y, weight, total);
+        sum = wn_fma4(parts[i], weight, sum);
+    }
+    sum = wn_scale4(wn_sum_quarters(sum), 1 / wn_sum_quarters({total}).x);
+    if (quarter < 2)
+        wn_write_gated(attention, row, head, column + 2 * quarter,
+                       quarter ? float2{sum.z, sum.w} : float2{sum.x, sum.y}, gates);
+}
+
+/* ---- The op ---- */
+
+/* Sweeping a cell costs a row about this much less than gathering one. */
+enum { SWEEP_ADVANTAGE = 3 };
+
+static wn_attention describe(const wn_step *step, const wn_attend_op *op) {
+    int dim = op->kv.dim;
+    return {.queries = {wn_rows_of(step), wn_as<float>(op->q), op->heads, op->gated ? 2 * dim : dim,
+                        wn_prep_of(&op->prep, dim)},
+            .kv = op->kv,
+            .group = op->heads / op->kv.heads,
+            .gated = op->gated,
+            .scale = (float)(M_LOG2E / sqrt(dim)),
+            .blocks = wn_as<int32_t>(op->blocks),
+            .top = op->blocks.buffer ? op->top : 0,
+            .block = op->block,
+            .out = wn_as<float>(op->out)};
+}
+
+/* No row has more splits than this. */
+static int most_splits(const wn_attention *attention, int context) {
+    int cells = attention->top ? WN_MIN(context, (attention->top + 1) * attention->block - 1) : context;
+    return WN_MIN(WN_CEIL_DIV(cells, WN_BATCH_CELLS), (int)WN_MOST_SPLITS);
+}
+
+/* The position from which the rows of a prompt gather their cells. */
+static int sweep_limit(const wn_cuda *cuda, const wn_attention *attention, int context) {
+    if (!attention->top) return context;
+    return cuda->masked_attention ? WN_MIN(context, SWEEP_ADVANTAGE * attention->top * attention->block) : 0;
+}
+
+void wn_cuda_attend(const wn_step *caller, const wn_attend_op *op) {
+    wn_step step = *caller;
+    wn_cuda *cuda = wn_cuda_of(step.backend);
+    wn_attention attention = describe(&step, op);
+    bool tiled = cuda->tiled_attention && wn_tiles_fit(&attention);
+    int dim = op->kv.dim, splits = most_splits(&attention, step.context);
+    int limit = tiled && step.kind == WN_STEP_PROMPT ? sweep_limit(cuda, &attention, step.context) : 0;
+
+    /* A step takes what any smaller one would, wherever it starts. */
+    size_t partials = (size_t)WN_MIN(step.rows, WN_DECODE_ROWS) * op->heads * splits,
+           sweepers = WN_MIN(step.rows, limit);
+    attention.sums = (float *)wn_scratch_take(&step, partials * dim * sizeof(float));
+    attention.measures = (float2 *)wn_scratch_take(&step, partials * sizeof(float2));
+    __half *queries = (__half *)wn_scratch_take(&step, sweepers * op->heads * dim * sizeof(__half));
+    uint32_t *masks =
+        (uint32_t *)wn_scratch_take(&step, attention.top ? sweepers * wn_mask_words(limit) * sizeof(uint32_t) : 0);
+    if (!wn_step_proceed(&step)) return;
+
+    if (step.rows <= WN_DECODE_ROWS) {
+        attention.splits = splits;
+    } else if (limit > step.first_position) {
+        attention.first_row = WN_MIN(step.rows, limit - step.first_position);
+        wn_attend_swept(cuda, &attention, attention.first_row, step.first_position, queries, masks);
+    }
+    if (tiled)
+        wn_attend_gathered(cuda, &attention);
+    else
+        WN_LAUNCH(cuda, wn_grid(dim3(WN_CEIL_DIV(step.rows * op->heads, WARPS), WN_MAX(attention.splits, 1)), THREADS),
+                  attend_plainly, attention);
+    if (attention.splits)
+        WN_LAUNCH(cuda, wn_grid(dim3(WN_CEIL_DIV(op->heads * dim, THREADS), step.rows), THREADS), merge_splits,
+                  attention);
+}

@@ -1,0 +1,178 @@
+/* What the attention kernels share. Scores are in powers of two throughout. */
+#ifndef WN_BACKEND_CUDA_ATTEND_CUH
+#define WN_BACKEND_CUDA_ATTEND_CUH
+
+#include "backend/cuda/heads.cuh"
+#include "backend/cuda/tiles.cuh"
+
+/* A row's cells are taken in batches of this many. When a step has few rows, each row's batches are dealt in order to
+ * at most WN_MOST_SPLITS "splits", whose partial results a second kernel merges. */
+enum { WN_BATCH_CELLS = 64, WN_MOST_SPLITS = 64 };
+
+/* Where a running maximum starts. It is finite, so that a batch with no valid cell gives zeros and no NaN. */
+#define WN_NO_SCORE (-1e30f)
+
+/* wn_attend_op as kernels see it. */
+struct wn_attention {
+    wn_queries queries;
+    wn_kv_layout kv;
+    int group; /* query heads to a cache head */
+    bool gated;
+    float scale;
+    const int32_t *blocks;
+    int top, block;
+    float *out;
+    int first_row; /* earlier rows are another kernel's */
+
+    int splits;       /* the most that any row has, or 0 if rows are not split */
+    float *sums;      /* [rows][heads][splits][dim] */
+    float2 *measures; /* [rows][heads][splits]: the greatest score, and the total of shares relative to it */
+};
+
+/* A row's cells as slots: those of its listed blocks, then its tail. It depends on the position alone. */
+struct wn_cell_list {
+    int listed, tail, count; /* slots from blocks, the tail's first position, all slots */
+    int split_slots, splits;
+};
+
+WN_DEVICE wn_cell_list wn_list_cells(const wn_attention &attention, int position) {
+    wn_cell_list list = {};
+    if (attention.top) {
+        int visible = (position + 1) / attention.block;
+        list.listed = WN_MIN(visible, attention.top) * attention.block;
+        list.tail = visible * attention.block;
+    }
+    list.count = list.listed + position + 1 - list.tail;
+    int batches = WN_CEIL_DIV(list.count, WN_BATCH_CELLS);
+    list.split_slots = WN_BATCH_CELLS * (attention.splits ? WN_CEIL_DIV(batches, WN_MOST_SPLITS) : batches);
+    list.splits = WN_CEIL_DIV(list.count, list.split_slots);
+    return list;
+}
+
+/* Negative for padding, and past the row's own for a slot past the list's end. */
+WN_DEVICE int wn_slot_position(const wn_attention &attention, int row, const wn_cell_list &list, int slot) {
+    if (!list.listed) return slot;
+    int id = attention.blocks[(size_t)row * attention.top + min(slot, list.listed - 1) / attention.block];
+    return slot < list.listed ? max(id, -1) * attention.block + slot % attention.block : list.tail + slot - list.listed;
+}
+
+/* An invalid cell still has a place that may be read, though what is there must not be used. */
+struct alignas(16) wn_cell {
+    const uint8_t *page;
+    int position, valid;
+};
+
+WN_DEVICE wn_cell wn_find_cell(const wn_attention &attention, const wn_row &at, int row, const wn_cell_list &list,
+                               int slot) {
+    int position = wn_slot_position(attention, row, list, slot);
+    int clamped = min(max(position, 0), at.position);
+    return {wn_row_page(&at, clamped), clamped, clamped == position};
+}
+
+/* Where a split's partial result is, in units of one. */
+WN_DEVICE size_t wn_split_index(const wn_attention &attention, int row, int head, int split) {
+    return ((size_t)row * attention.queries.heads + head) * attention.splits + split;
+}
+
+/* The gates of two adjacent values of a result, before their sigmoid. */
+WN_DEVICE float2 wn_load_gates(const wn_attention &attention, int row, int head, int column) {
+    if (!attention.gated) return {INFINITY, INFINITY};
+    return *(const float2 *)(wn_query(attention.queries, row, head) + attention.kv.dim + column);
+}
+
+WN_DEVICE void wn_write_gated(const wn_attention &attention, int row, int head, int column, float2 values,
+                              float2 gates) {
+    float *out = attention.out + ((size_t)row * attention.queries.heads + head) * attention.kv.dim + column;
+    *(float2 *)out = {values.x * wn_sigmoid(gates.x), values.y * wn_sigmoid(gates.y)};
+}
+
+/* Writes TILES tiles of a result, from `column` on, for one of a lane's two rows. */
+template <int TILES>
+WN_DEVICE void wn_write_tiles(const wn_attention &attention, int row, int head, int column,
+                              const float sums[TILES][WN_TILE_SUMS], int side, float total) {
+    float2 gates[2 * TILES];
+    float factor = 1 / total;
+    column += wn_sum_column(0);
+#pragma unroll
+    for (int i = 0; i < 2 * TILES; i++) gates[i] = wn_load_gates(attention, row, head, column + 8 * i);
+#pragma unroll
+    for (int i = 0; i < 2 * TILES; i++) {
+        const float *pair = &sums[i / 2][i % 2 * 4 + 2 * side];
+        wn_write_gated(attention, row, head, column + 8 * i, {pair[0] * factor, pair[1] * factor}, gates[i]);
+    }
+}
+
+/* ---- Staging cells as f16 ---- */
+
+/* Four int8 codes times a scale. A byte below 0x64 is the f16 of 1024 plus that byte. */
+WN_DEVICE uint2 wn_widen_codes(uint32_t codes, __half2 scale) {
+    uint32_t pairs[2] = {__byte_perm(codes ^ 0x80808080u, 0x64, 0x4140),
+                         __byte_perm(codes ^ 0x80808080u, 0x64, 0x4342)};
+    __half2 *halves = (__half2 *)pairs;
+    for (int i = 0; i < 2; i++) halves[i] = __hmul2(__hsub2(halves[i], __float2half2_rn(1024 + 128)), scale);
+    return {pairs[0], pairs[1]};
+}
+
+/* Eight adjacent lanes stage each of COUNT cells of a plane, as rows `apart` from one another from threadIdx.x / 8 on.
+ * Invalid cells become zeros. An f16 cache is copied asynchronously, and the caller commits. */
+template <int DIM, bool INT8, int COUNT>
+WN_DEVICE void wn_stage_cells(wn_staged_row<DIM> *rows, int apart, const wn_cell cells[COUNT], int heads, size_t plane,
+                              int head) {
+    enum { LINES = DIM / 64 };
+    const wn_kv_layout kv = {INT8 ? WN_CACHE_INT8 : WN_CACHE_F16, heads, DIM};
+    int row = threadIdx.x / 8, piece = threadIdx.x % 8;
+    uint2 codes[COUNT][LINES];
+    __half scales[COUNT][LINES];
+#pragma unroll
+    for (int c = 0; c < COUNT; c++) {
+        int position = cells[c].position & (WN_PAGE_TOKENS - 1);
+        const uint8_t *start = cells[c].page + plane, *cell = start + wn_kv_cell(&kv, head, position);
+#pragma unroll
+        for (int line = 0; line < LINES; line++) {
+            if (INT8) {
+                codes[c][line] = ((const uint2 *)cell)[8 * line + piece];
+                scales[c][line] = ((const __half *)(start + wn_kv_scales(&kv, head, position)))[2 * line + piece / 4];
+            } else {
+                wn_copy_async(wn_piece(rows + c * apart, row, line, piece), (const uint4 *)cell + 8 * line + piece,
+                              cells[c].valid);
+            }
+        }
+    }
+#pragma unroll
+    for (int i = 0; INT8 && i < COUNT * LINES; i++) {
+        int c = i / LINES, line = i % LINES;
+        /* 127 times the scale of a group that saturated would round to infinity. */
+        __half scale = cells[c].valid ? __hmin(scales[c][line], __float2half(515.5f)) : __float2half(0);
+        uint2 low = wn_widen_codes(codes[c][line].x, __half2half2(scale)),
+              high = wn_widen_codes(codes[c][line].y, __half2half2(scale));
+        *wn_piece(rows + c * apart, row, line, piece) = {low.x, low.y, high.x, high.y};
+    }
+}
+
+/* ---- The kernels on tensor cores, for f16 and int8 caches ---- */
+
+/* The instance of `kernel<DIM, INT8>` for a cache whose heads wn_tiles_fit. */
+#define WN_FOR_DIM(kernel, dim, int8) \
+    ((dim) == 64 ? kernel<64, int8> : (dim) == 128 ? kernel<128, int8> : kernel<256, int8>)
+#define WN_FOR_CACHE(kernel, kv) \
+    ((kv).type == WN_CACHE_INT8 ? WN_FOR_DIM(kernel, (kv).dim, true) : WN_FOR_DIM(kernel, (kv).dim, false))
+
+static inline bool wn_tiles_fit(const wn_attention *attention) {
+    int dim = attention->kv.dim;
+    return attention->kv.type != WN_CACHE_F32 && (dim == 64 || dim == 128 || dim == 256) && attention->group <= WN_TILE;
+}
+
+/* Each row from `first_row` on gathers its own cells. */
+void wn_attend_gathered(wn_cuda *cuda, const wn_attention *attention);
+
+/* The first `rows` rows of a prompt sweep the whole cache together. The caller provides scratch for their queries,
+ * [rows][heads][dim], and if they list blocks for wn_mask_words of each. */
+void wn_attend_swept(wn_cuda *cuda, const wn_attention *attention, int rows, int first_position, __half *queries,
+                     uint32_t *masks);
+
+/* A bit for each cell, in whole batches. */
+WN_INLINE int wn_mask_words(int cells) {
+    return WN_ROUND_UP(cells, WN_BATCH_CELLS) / 32;
+}
+
+#endif

@@ -1,0 +1,204 @@
+/* Attention that reads only a row's own cells: a block for each row, cache head and split.
+ *
+ * The query heads that share a cache head are the rows of every tile. Of a batch of 64 cells, each of four warps scores
+ * 16, and then sums a quarter of the columns over all 64. Keys and values have a buffer each, and one fills while the
+ * other is used. Memory is the limit, so the block is small enough for three to share a multiprocessor. */
+#include "backend/cuda/attend.cuh"
+
+enum { WARPS = WN_BATCH_CELLS / WN_TILE, THREADS = WARPS * WN_WARP };
+
+template <int DIM> struct gather_memory {
+    wn_staged_row<DIM> keys[WN_BATCH_CELLS], values[WN_BATCH_CELLS];
+    union {
+        wn_staged_row<DIM> queries[WN_TILE]; /* until they are in registers */
+        uint4 shares[WARPS][WN_WARP];        /* each warp's tile, as a left operand */
+    };
+    wn_cell cells[2][WN_BATCH_CELLS]; /* of this batch and the next */
+    float4 by_warp[WN_TILE];          /* for each head, a value from each warp */
+};
+
+template <int DIM, bool INT8>
+WN_DEVICE void stage_batch(wn_staged_row<DIM> *rows, const wn_cell *batch, const wn_kv_layout &kv, size_t plane) {
+    enum { APART = THREADS / 8, COUNT = WN_BATCH_CELLS / APART };
+    wn_cell cells[COUNT];
+#pragma unroll
+    for (int c = 0; c < COUNT; c++) cells[c] = batch[c * APART + threadIdx.x / 8];
+    wn_stage_cells<DIM, INT8, COUNT>(rows, APART, cells, kv.heads, plane, blockIdx.z);
+}
+
+/* Tile rows past the group repeat its last head. */
+template <int DIM>
+WN_DEVICE void stage_queries(wn_staged_row<DIM> *rows, const wn_attention &attention, const wn_prep &prep,
+                             const wn_head &plan, int row) {
+    wn_head heads[WN_TILE / WARPS];
+#pragma unroll
+    for (int i = 0; i < WN_TILE / WARPS; i++) {
+        int head = blockIdx.z * attention.group + min(WARPS * i + wn_warp(), attention.group - 1);
+        heads[i] = wn_load_head(prep, wn_query(attention.queries, row, head));
+    }
+#pragma unroll
+    for (int i = 0; i < WN_TILE / WARPS; i++) {
+        float values[WN_HEAD_SLOTS];
+        wn_prepare_head(prep, plan, heads[i], values);
+#pragma unroll
+        for (int s = 0; s < DIM / WN_WARP; s++)
+            wn_store1(wn_staged_value(rows, WARPS * i + wn_warp(), WN_WARP * s + wn_lane()), values[s]);
+    }
+}
+
+/* Hands other warps a value for each of a lane's two heads. The four lanes that share those heads agree on it. */
+WN_DEVICE void publish(float4 *by_warp, float upper, float lower) {
+    int side = wn_lane() % 4;
+    if (side < 2) ((float *)&by_warp[wn_sum_row(2 * side)])[wn_warp()] = side ? lower : upper;
+}
+
+template <int DIM>
+WN_DEVICE void score_cells(gather_memory<DIM> *shared, const uint32_t queries[][4], const wn_cell *cells, float scale,
+                           float scores[WN_TILE_SUMS]) {
+    float dots[2][WN_TILE_SUMS] = {}; /* two chains, so that products need not wait for one another */
+#pragma unroll
+    for (int s = 0; s < DIM / WN_TILE; s++) {
+        uint32_t keys[4];
+        wn_load_transposed(keys, shared->keys, wn_warp(), s);
+        wn_multiply_tiles(dots[s % 2], queries[s], keys);
+    }
+    float most[2] = {WN_NO_SCORE, WN_NO_SCORE};
+#pragma unroll
+    for (int e = 0; e < WN_TILE_SUMS; e++) {
+        scores[e] = cells[wn_warp() * WN_TILE + wn_sum_column(e)].valid ? (dots[0][e] + dots[1][e]) * scale : -INFINITY;
+        most[wn_sum_side(e)] = fmaxf(most[wn_sum_side(e)], scores[e]);
+    }
+    publish(shared->by_warp, wn_warp_max<4>(most[0]), wn_warp_max<4>(most[1]));
+}
+
+/* The running softmax of a lane's two heads. `total` covers the lane's own cells only. */
+template <int DIM> struct running {
+    enum { TILES = DIM / WN_TILE / WARPS };
+    float most[2], total[2], sums[TILES][WN_TILE_SUMS];
+};
+
+template <int DIM> WN_DEVICE void share_out(gather_memory<DIM> *shared, running<DIM> &run, float scores[WN_TILE_SUMS]) {
+    float shrink[2];
+#pragma unroll
+    for (int side = 0; side < 2; side++) {
+        float4 each = shared->by_warp[wn_sum_row(2 * side)];
+        float most = fmaxf(run.most[side], fmaxf(fmaxf(each.x, each.y), fmaxf(each.z, each.w)));
+        shrink[side] = wn_exp2(run.most[side] - most);
+        run.most[side] = most;
+        run.total[side] *= shrink[side];
+    }
+#pragma unroll
+    for (int e = 0; e < WN_TILE_SUMS; e++) {
+        int side = wn_sum_side(e);
+        run.total[side] += scores[e] = wn_exp2(scores[e] - run.most[side]);
+#pragma unroll
+        for (int n = 0; n < run.TILES; n++) run.sums[n][e] *= shrink[side];
+    }
+    uint32_t words[4];
+    wn_round_tile(words, scores);
+    shared->shares[wn_warp()][wn_lane()] = {words[0], words[1], words[2], words[3]};
+}
+
+template <int DIM> WN_DEVICE void sum_values(gather_memory<DIM> *shared, running<DIM> &run) {
+#pragma unroll
+    for (int tile = 0; tile < WARPS; tile++) {
+        uint4 words = shared->shares[tile][wn_lane()];
+        uint32_t shares[4] = {words.x, words.y, words.z, words.w}, values[4];
+#pragma unroll
+        for (int n = 0; n < run.TILES; n++) {
+            wn_load_right(values, shared->values, tile, wn_warp() * run.TILES + n);
+            wn_multiply_tiles(run.sums[n], shares, values);
+        }
+    }
+}
+
+template <int DIM>
+WN_DEVICE void write_result(gather_memory<DIM> *shared, const running<DIM> &run, const wn_attention &attention,
+                            int row) {
+    publish(shared->by_warp, wn_warp_sum<4>(run.total[0]), wn_warp_sum<4>(run.total[1]));
+    __syncthreads();
+#pragma unroll
+    for (int side = 0; side < 2; side++) {
+        int member = wn_sum_row(2 * side), head = blockIdx.z * attention.group + member,
+            column = wn_warp() * DIM / WARPS;
+        if (member >= attention.group) continue;
+        float4 each = shared->by_warp[member];
+        float total = (each.x + each.y) + (each.z + each.w);
+        if (!attention.splits) {
+            wn_write_tiles<running<DIM>::TILES>(attention, row, head, column, run.sums, side, total);
+            continue;
+        }
+        size_t split = wn_split_index(attention, row, head, blockIdx.y);
+        if (column + wn_sum_column(0) == 0) attention.measures[split] = {run.most[side], total};
+#pragma unroll
+        for (int i = 0; i < 2 * run.TILES; i++) {
+            const float *pair = &run.sums[i / 2][i % 2 * 4 + 2 * side];
+            *(float2 *)(attention.sums + split * DIM + column + 8 * i + wn_sum_column(0)) = {pair[0], pair[1]};
+        }
+    }
+}
+
+/* Cache heads are the grid's slowest axis, so that L2 has to hold one of them at a time. */
+template <int DIM, bool INT8>
+static __global__ void __launch_bounds__(THREADS, 3) attend_gathered(wn_attention attention) {
+    gather_memory<DIM> *shared = wn_shared_as<gather_memory<DIM>>();
+    const wn_kv_layout &kv = attention.kv;
+    int row = attention.first_row + blockIdx.x;
+    wn_row at = attention.queries.rows.table[row];
+    wn_cell_list list = wn_list_cells(attention, at.position);
+    int start = blockIdx.y * list.split_slots, end = min(start + list.split_slots, list.count);
+    if (start >= end) return;
+    if (attention.splits && threadIdx.x * 8 * WN_PAGE_TOKENS <= at.position)
+        wn_prefetch_line((const wn_address *)wn_pointer(at.pages) + threadIdx.x * 8);
+    wn_prep prep = attention.queries.prep;
+    prep.dim = DIM;
+    wn_head plan = wn_plan_head(prep, at.position);
+    wn_kernel_begin();
+
+    if (threadIdx.x < WN_BATCH_CELLS)
+        shared->cells[0][threadIdx.x] = wn_find_cell(attention, at, row, list, start + threadIdx.x);
+    __syncthreads();
+    stage_batch<DIM, INT8>(shared->keys, shared->cells[0], kv, kv.keys);
+    wn_copy_commit();
+    stage_batch<DIM, INT8>(shared->values, shared->cells[0], kv, kv.values);
+    wn_copy_commit();
+    stage_queries(shared->queries, attention, prep, plan, row);
+    __syncthreads();
+    uint32_t queries[DIM / WN_TILE][4];
+#pragma unroll
+    for (int s = 0; s < DIM / WN_TILE; s++) wn_load_left(queries[s], shared->queries, 0, s);
+
+    running<DIM> run = {{WN_NO_SCORE, WN_NO_SCORE}};
+    for (int next = start + WN_BATCH_CELLS, batch = 0; next - WN_BATCH_CELLS < end;
+         next += WN_BATCH_CELLS, batch ^= 1) {
+        wn_cell *coming = shared->cells[batch ^ 1];
+        if (next < end && threadIdx.x < WN_BATCH_CELLS)
+            coming[threadIdx.x] = wn_find_cell(attention, at, row, list, next + threadIdx.x);
+        float scores[WN_TILE_SUMS];
+        wn_copy_wait<1>();
+        __syncthreads();
+        score_cells(shared, queries, shared->cells[batch], attention.scale, scores);
+        __syncthreads();
+        if (next < end) stage_batch<DIM, INT8>(shared->keys, coming, kv, kv.keys);
+        wn_copy_commit();
+        share_out(shared, run, scores);
+        wn_copy_wait<1>();
+        __syncthreads();
+        sum_values(shared, run);
+        __syncthreads();
+        if (next < end) stage_batch<DIM, INT8>(shared->values, coming, kv, kv.values);
+        wn_copy_commit();
+    }
+    write_result(shared, run, attention, row);
+}
+
+void wn_attend_gathered(wn_cuda *cuda, const wn_attention *attention) {
+    int dim = attention->kv.dim;
+    size_t bytes = dim == 64    ? sizeof(gather_memory<64>)
+                   : dim == 128 ? sizeof(gather_memory<128>)
+                                : sizeof(gather_memory<256>);
+    dim3 blocks(attention->queries.rows.count - attention->first_row, WN_MAX(attention->splits, 1),
+                attention->kv.heads);
+    wn_launch(cuda, wn_grid(blocks, THREADS, bytes), "attend_gathered", WN_FOR_CACHE(attend_gathered, attention->kv),
+              *attention);
+}

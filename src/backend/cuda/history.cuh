@@ -1,0 +1,88 @@
+/* The runs of a step, and inputs that reach back before it. */
+#ifndef WN_BACKEND_CUDA_HISTORY_CUH
+#define WN_BACKEND_CUDA_HISTORY_CUH
+
+#include "backend/cuda/mixers.cuh"
+
+/* How many rows may start a run. */
+static inline int wn_possible_runs(const wn_step *step) {
+    return step->kind == WN_STEP_DECODE ? step->rows : 1;
+}
+
+/* The row after the run that starts at `first`. */
+WN_DEVICE int wn_run_end(wn_rows rows, int first) {
+    if (rows.table[rows.count - 1].behind == rows.count - 1 - first) return rows.count;
+    int end = first + 1;
+    while (rows.table[end].behind) end++;
+    return end;
+}
+
+/* The rows of an input, continued into the past by a history in the fixed state. */
+struct wn_history {
+    const float *rows; /* [step rows][width] */
+    int width, depth;
+    size_t offset;
+};
+
+/* The input `back` rows before row `row`, whose entry is `at`, for 0 <= back <= depth. */
+WN_DEVICE const float *wn_history_row(const wn_history &history, const wn_row &at, int row, int back) {
+    if (back <= at.behind) return history.rows + (size_t)(row - back) * history.width;
+    const float *kept = (const float *)wn_pointer(at.state + history.offset);
+    return kept + (size_t)(history.depth - (back - at.behind)) * history.width;
+}
+
+/* A warp saves a strip of a history: this many channels. */
+enum { WN_HISTORY_STRIP = 4 * WN_WARP };
+
+WN_INLINE int wn_history_strips(const wn_history &history) {
+    return WN_CEIL_DIV(history.width, WN_HISTORY_STRIP);
+}
+
+/* The oldest rows move first, so a row that saves over its own state loses nothing unread. */
+WN_DEVICE void wn_save_channels(const wn_history &history, wn_row at, int row, int channel) {
+    enum { BATCH = 4 };
+    float *to = (float *)wn_pointer(at.save + history.offset) + channel;
+    for (int first = 0; first < history.depth; first += BATCH) {
+        float4 values[BATCH];
+#pragma unroll
+        for (int i = 0; i < BATCH; i++)
+            values[i] = wn_load4(wn_history_row(history, at, row, max(history.depth - 1 - first - i, 0)) + channel);
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+            if (first + i < history.depth) wn_store4(to + (size_t)(first + i) * history.width, values[i]);
+        }
+    }
+}
+
+/* A whole warp writes one strip wherever a row of the run that starts at `first` saves, in the rows' order. Nobody
+ * else may still be reading that strip from the run's state. */
+WN_DEVICE void wn_save_strip(const wn_history &history, wn_rows rows, int first, int strip) {
+    enum { BATCH = 8 }; /* entries that a lane has in flight: a prompt has thousands to look through */
+    int end = wn_run_end(rows, first), channel = strip * WN_HISTORY_STRIP + 4 * wn_lane();
+    for (int start = first; start < end; start += BATCH * WN_WARP) {
+        unsigned saving = 0;
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+            int row = start + BATCH * wn_lane() + i;
+            saving |= (unsigned)((rows.table[min(row, end - 1)].save != 0) & (row < end)) << i;
+        }
+        for (unsigned lanes = __ballot_sync(WN_ALL_LANES, saving); lanes; lanes &= lanes - 1) {
+            int lane = __ffs(lanes) - 1;
+            for (unsigned left = __shfl_sync(WN_ALL_LANES, saving, lane); left; left &= left - 1) {
+                int row = start + BATCH * lane + __ffs(left) - 1;
+                if (channel < history.width) wn_save_channels(history, rows.table[row], row, channel);
+            }
+        }
+    }
+}
+
+/* One of the wn_possible_runs * wn_history_strips jobs that save a whole step's history, for a whole warp. It waits
+ * for the kernel's inputs itself. */
+WN_DEVICE void wn_save_history(const wn_history &history, wn_rows rows, int runs, int job) {
+    int first = job / wn_history_strips(history);
+    bool starts_run = first < runs && rows.table[first].behind == 0;
+    wn_kernel_begin();
+    if (starts_run) wn_save_strip(history, rows, first, job % wn_history_strips(history));
+}
+
+#endif
