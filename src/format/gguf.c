@@ -34,7 +34,7 @@ void wn_gguf_close(wn_gguf *gguf) {
     wn_string_free(&gguf->new_keys);
     free(gguf->parts);
     free(gguf->tensors);
-    free((void *)gguf->by_name);
+    free(gguf->by_name);
     free(gguf);
 }
 
@@ -95,19 +95,20 @@ wn_tensor *wn_gguf_append(wn_gguf *gguf, wn_text name, uint32_t type, const int6
 /* ---- Finding tensors ---- */
 
 static int compare_names(const void *left, const void *right) {
-    return strcmp((*(const wn_tensor *const *)left)->name, (*(const wn_tensor *const *)right)->name);
+    return strcmp(((const wn_named_tensor *)left)->name, ((const wn_named_tensor *)right)->name);
 }
 
 bool wn_gguf_index(wn_gguf *gguf, winnow_error *error) {
-    const wn_tensor **sorted = (const wn_tensor **)wn_calloc(gguf->tensor_count, sizeof *sorted, error);
+    wn_named_tensor *sorted = wn_calloc(gguf->tensor_count, sizeof *sorted, error);
     if (!sorted) return false;
     gguf->by_name = sorted;
-    for (size_t i = 0; i < gguf->tensor_count; i++) sorted[i] = &gguf->tensors[i];
-    qsort((void *)sorted, gguf->tensor_count, sizeof *sorted, compare_names);
+    for (size_t i = 0; i < gguf->tensor_count; i++)
+        sorted[i] = (wn_named_tensor){gguf->tensors[i].name, &gguf->tensors[i]};
+    qsort(sorted, gguf->tensor_count, sizeof *sorted, compare_names);
     for (size_t i = 1; i < gguf->tensor_count; i++) {
-        if (strcmp(sorted[i - 1]->name, sorted[i]->name) != 0) continue;
-        if (gguf->part_count == 1) return WN_DAMAGED(error, "tensor '%s' appears twice", sorted[i]->name);
-        return WN_FAIL(error, WINNOW_ERROR_FORMAT, "tensor '%s' appears twice" WN_MIXED_PARTS, sorted[i]->name);
+        if (strcmp(sorted[i - 1].name, sorted[i].name) != 0) continue;
+        if (gguf->part_count == 1) return WN_DAMAGED(error, "tensor '%s' appears twice", sorted[i].name);
+        return WN_FAIL(error, WINNOW_ERROR_FORMAT, "tensor '%s' appears twice" WN_MIXED_PARTS, sorted[i].name);
     }
     return true;
 }
@@ -122,10 +123,9 @@ const wn_tensor *wn_gguf_tensor_at(const wn_gguf *gguf, size_t index) {
 
 const wn_tensor *wn_gguf_tensor(const wn_gguf *gguf, const char *name) {
     if (!gguf->by_name) return NULL;
-    const wn_tensor *wanted = &(wn_tensor){.name = name};
-    const wn_tensor *const *found = (const wn_tensor *const *)bsearch(
-        (const void *)&wanted, (const void *)gguf->by_name, gguf->tensor_count, sizeof *found, compare_names);
-    return found ? *found : NULL;
+    wn_named_tensor wanted = {.name = name};
+    const wn_named_tensor *found = bsearch(&wanted, gguf->by_name, gguf->tensor_count, sizeof wanted, compare_names);
+    return found ? found->tensor : NULL;
 }
 
 /* ---- Reading rows ---- */

@@ -74,12 +74,17 @@ typedef struct wn_part {
     wn_cursor tensor_list;
 } wn_part;
 
+typedef struct wn_named_tensor {
+    const char *name;
+    const wn_tensor *tensor;
+} wn_named_tensor;
+
 struct wn_gguf {
     wn_part *parts; /* the first has the model's name and metadata */
     size_t part_count;
     wn_tensor *tensors; /* in the order of the files; each owns its name and source */
     size_t tensor_count, tensor_capacity;
-    const wn_tensor **by_name;
+    wn_named_tensor *by_name;
 
     wn_string new_keys; /* while building: records, as a file holds them */
     size_t new_key_count;

@@ -31,6 +31,7 @@ static bool read_string(wn_cursor *cursor, wn_text *text) {
     return wn_cursor_text(cursor, "length of a string", WN_GGUF_MAX_HEADER_BYTES, text);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): the depth is limited */
 static bool skip_items(wn_cursor *cursor, const wn_key *key, int depth) {
     if (wn_value_bytes(key->type)) return wn_cursor_skip(cursor, key->count * wn_value_bytes(key->type));
     if (depth > WN_GGUF_MAX_ARRAY_DEPTH)

@@ -28,13 +28,13 @@ static const wn_synth_token ADDED_TOKENS[] = {
 
 /* For other engines. winnow has its own renderer, and learns the dialect from the variables that appear here. */
 static const char CHAT_TEMPLATE[] =
-    "{%- set thinks = enable_thinking is not defined or enable_thinking %}"
+    "{%- set thinks = enable_thinking is undefined or enable_thinking %}"
     "{%- if thinks and reasoning_effort is defined %}"
     "{{- '<|im_start|>system\\nEffort: ' + reasoning_effort + '<|im_end|>\\n' }}"
     "{%- endif %}"
     "{%- for turn in messages %}"
     "{{- '<|im_start|>' + turn.role + '\\n' }}"
-    "{%- if turn.role == 'assistant' and (preserve_thinking is not defined or preserve_thinking) %}"
+    "{%- if turn.role == 'assistant' and (preserve_thinking is undefined or preserve_thinking) %}"
     "{{- '<think>\\n' + (turn.reasoning_content or '') + '\\n</think>\\n\\n' }}"
     "{%- endif %}"
     "{{- turn.content | trim + '<|im_end|>\\n' }}"
