@@ -1,4 +1,5 @@
 /* Plain ChatML, as in SmolLM2: each message is one turn, untrimmed, and there may be a default system message. */
+#include <stdio.h>
 #include <string.h>
 
 #include "chat/template.h"
@@ -20,34 +21,14 @@ static wn_text default_system(const char *source) {
 
 /* A template that does more than this file, such as trimming or listing tools, needs some other word to say so. */
 static bool has_only_plain_words(const char *text, size_t length) {
-    static const char *const words[] = {"add_generation_prompt",
-                                        "and",
-                                        "assistant",
-                                        "bos_token",
-                                        "content",
-                                        "defined",
-                                        "endfor",
-                                        "endif",
-                                        "false",
-                                        "first",
-                                        "for",
-                                        "if",
-                                        "im_end",
-                                        "im_start",
-                                        "in",
-                                        "is",
-                                        "loop",
-                                        "message",
-                                        "messages",
-                                        "n",
-                                        "not",
-                                        "role",
-                                        "set",
-                                        "system"};
+    static const char words[] =
+        " add_generation_prompt and assistant bos_token content defined endfor endif false first "
+        "for if im_end im_start in is loop m message messages msg n not role set system ";
     for (const char *end = text + length; (text += strcspn(text, LETTERS)) < end;) {
-        size_t size = strspn(text, LETTERS), i = 0;
-        while (i < WN_COUNT(words) && (strlen(words[i]) != size || strncmp(words[i], text, size) != 0)) i++;
-        if (i == WN_COUNT(words)) return false;
+        char word[32];
+        int size = (int)WN_MIN(strspn(text, LETTERS), sizeof word - 3);
+        snprintf(word, sizeof word, " %.*s ", size, text);
+        if (!strstr(words, word)) return false;
         text += size;
     }
     return true;
@@ -90,6 +71,7 @@ static bool render(const wn_template *template, const wn_conversation *conversat
     return true;
 }
 
+/* SmolLM2's model card, with the top-k that transformers adds to it. */
 #define SMOLLM2_SAMPLING \
     { .temperature = 0.2f, .top_k = 50, .top_p = 0.9f, .repeat_penalty = 1 }
 

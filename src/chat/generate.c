@@ -4,7 +4,7 @@
 
 #include "base/system.h"
 #include "chat/parser.h"
-#include "engine/model.h"
+#include "engine/engine.h"
 #include "engine/sampler.h"
 
 typedef struct generation {
@@ -27,8 +27,8 @@ static bool check_request(generation *job) {
                        job->request->max_tokens);
     if (job->count > (size_t)facts->context)
         return WN_FAIL(&job->error, WINNOW_ERROR_CONTEXT,
-                       "the prompt has %zu tokens, but the context holds %d; shorten it, or raise --ctx", job->count,
-                       facts->context);
+                       "the prompt has %zu tokens, but the context holds %d; shorten it%s", job->count, facts->context,
+                       facts->context < job->model->engine->network->context ? " or raise --ctx" : "");
     for (size_t i = 0; i < job->count; i++)
         if (job->prompt[i] < 0 || job->prompt[i] >= facts->vocabulary)
             return WN_FAIL(&job->error, WINNOW_ERROR_ARGUMENT, "token %zu of the prompt is %d, but ids go from 0 to %d",

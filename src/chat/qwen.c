@@ -50,7 +50,8 @@ static variant variant_of(const wn_template *template) {
     return (variant){
         .has_effort = has_effort,
         .can_preserve = wn_template_mentions(template, "preserve_thinking"),
-        .preserves = wn_template_mentions(template, "preserve_thinking is undefined"),
+        .preserves = wn_template_mentions(template, "preserve_thinking is undefined") ||
+                     wn_template_mentions(template, "preserve_thinking is not defined"),
         .finds_reasoning = wn_template_mentions(template, "content.split('</think>')"),
         .python_scalars = wn_template_mentions(template, "args_value is sequence"),
         .needs_question = wn_template_mentions(template, "No user query"),

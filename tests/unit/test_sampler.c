@@ -1,0 +1,176 @@
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "base/random.h"
+#include "engine/sampler.h"
+
+enum { SIZE = 301, DRAWS = 10000 };
+
+static const winnow_sampling plain = {.temperature = 1, .top_p = 1, .repeat_penalty = 1, .seed = 5};
+
+/* The sampler's contract, in doubles and with no regard for speed. */
+static void expected_shares(const winnow_sampling *sampling, const float *logits, double *shares) {
+    int ranks[SIZE] = {0};
+    double best = -INFINITY, total = 0, kept = 0, weights[SIZE];
+    for (int i = 0; i < SIZE; i++) {
+        for (int j = 0; j < SIZE; j++) ranks[i] += logits[j] > logits[i] || (logits[j] == logits[i] && j < i);
+        best = fmax(best, logits[i]);
+    }
+    for (int i = 0; i < SIZE; i++) {
+        weights[i] =
+            !sampling->top_k || ranks[i] < sampling->top_k ? exp((logits[i] - best) / sampling->temperature) : 0;
+        total += weights[i];
+    }
+    for (int i = 0; i < SIZE; i++) {
+        double before = 0;
+        for (int j = 0; j < SIZE; j++) before += ranks[j] < ranks[i] ? weights[j] : 0;
+        bool stays = !ranks[i] || (before < sampling->top_p * total && weights[i] >= sampling->min_p);
+        shares[i] = stays ? weights[i] : 0;
+        kept += shares[i];
+    }
+    for (int i = 0; i < SIZE; i++) shares[i] /= kept;
+}
+
+static void check_shares(const winnow_sampling *sampling, const float *logits) {
+    double shares[SIZE];
+    int counts[SIZE] = {0};
+    expected_shares(sampling, logits, shares);
+    wn_sampler *sampler = wn_sampler_new(sampling, SIZE, NULL);
+    for (int position = 0; position < DRAWS; position++) counts[wn_sampler_pick(sampler, logits, position)]++;
+    wn_sampler_free(sampler);
+    for (int i = 0; i < SIZE; i++) {
+        double mean = shares[i] * DRAWS;
+        if (fabs(counts[i] - mean) > (mean > 0 ? 5 * sqrt(mean) + 2 : 0))
+            fail_msg("token %d was drawn %d times, not about %.1f", i, counts[i], mean);
+    }
+}
+
+static void draws_follow_the_filtered_distribution(void **state) {
+    (void)state;
+    static const winnow_sampling cases[] = {
+        {1, 0, 1, 0, 0, 0, 1, 1},       {0.6f, 20, 1, 0, 0, 0, 1, 2},    {1, 20, 0.8f, 0, 0, 0, 1, 3},
+        {1.5f, 0, 0.7f, 0, 0, 0, 1, 4}, {1, 0, 1, 0.05f, 0, 0, 1, 5},    {2, 100, 0.9f, 0.2f, 0, 0, 1, 6},
+        {1, 0, 0, 0, 0, 0, 1, 7},       {1, 1000, 0.95f, 1, 0, 0, 1, 8}, {1e-5f, 0, 1, 0, 0, 0, 1, 9},
+    };
+    float smooth[SIZE], tied[SIZE];
+    for (int i = 0; i < SIZE; i++) {
+        smooth[i] = 2 * wn_random_normal(1, i);
+        tied[i] = floorf(smooth[i] / 2);
+    }
+    for (size_t i = 0; i < WN_COUNT(cases); i++) {
+        check_shares(&cases[i], smooth);
+        check_shares(&cases[i], tied);
+    }
+}
+
+static void a_draw_depends_on_seed_and_position_alone(void **state) {
+    (void)state;
+    const float logits[SIZE] = {0};
+    winnow_sampling other = plain;
+    other.seed++;
+    wn_sampler *used = wn_sampler_new(&plain, SIZE, NULL), *reseeded = wn_sampler_new(&other, SIZE, NULL);
+    int differences = 0;
+    for (int position = 0; position < 50; position++) {
+        wn_sampler *fresh = wn_sampler_new(&plain, SIZE, NULL);
+        winnow_token token = wn_sampler_pick(used, logits, position);
+        assert_int_equal(wn_sampler_pick(fresh, logits, position), token);
+        differences += wn_sampler_pick(reseeded, logits, position) != token;
+        wn_sampler_free(fresh);
+    }
+    assert_true(differences > 45);
+    wn_sampler_free(used);
+    wn_sampler_free(reseeded);
+}
+
+static void the_likeliest_is_the_first_of_equals(void **state) {
+    (void)state;
+    float logits[SIZE] = {0};
+    assert_int_equal(wn_likeliest(logits, SIZE), 0);
+    for (int i = SIZE - 1; i >= 0; i--) {
+        logits[i] = 1;
+        assert_int_equal(wn_likeliest(logits, SIZE), i);
+    }
+}
+
+/* Token 0 is in the prompt, and token 1 was generated twice. */
+static winnow_token pick_with_penalties(float presence, float frequency, float repeat, const float logits[3]) {
+    wn_sampler *sampler = wn_sampler_new(&(winnow_sampling){0, 0, 1, 0, presence, frequency, repeat, 0}, 3, NULL);
+    wn_sampler_note(sampler, 0, false);
+    wn_sampler_note(sampler, 1, true);
+    wn_sampler_note(sampler, 1, true);
+    winnow_token token = wn_sampler_pick(sampler, logits, 0);
+    wn_sampler_free(sampler);
+    return token;
+}
+
+static void penalties_count_what_they_should(void **state) {
+    (void)state;
+    assert_int_equal(pick_with_penalties(5, 5, 1, (float[]){2, 0, 1}), 0);
+    assert_int_equal(pick_with_penalties(0.9f, 0, 1, (float[]){0, 2, 1}), 1);
+    assert_int_equal(pick_with_penalties(1.1f, 0, 1, (float[]){0, 2, 1}), 2);
+    assert_int_equal(pick_with_penalties(0, 0.4f, 1, (float[]){0, 2, 1}), 1);
+    assert_int_equal(pick_with_penalties(0, 0.6f, 1, (float[]){0, 2, 1}), 2);
+    assert_int_equal(pick_with_penalties(-2, 0, 1, (float[]){0, 0, 1}), 1);
+    assert_int_equal(pick_with_penalties(0, 0, 1.9f, (float[]){0, 2, 1}), 1);
+    assert_int_equal(pick_with_penalties(0, 0, 2.1f, (float[]){2, 2, 1}), 2);
+    assert_int_equal(pick_with_penalties(0, 0, 2.1f, (float[]){-1, -1, -2}), 2);
+}
+
+static void banned_tokens_are_never_picked(void **state) {
+    (void)state;
+    const float logits[] = {0, 50, 0, 50, 50};
+    for (int top_k = 0; top_k <= 5; top_k++) {
+        winnow_sampling sampling = plain;
+        sampling.top_k = top_k;
+        wn_sampler *sampler = wn_sampler_new(&sampling, WN_COUNT(logits), NULL);
+        for (int token = WN_COUNT(logits) - 1; token >= 0; token--)
+            if (logits[token] > 0) wn_sampler_ban(sampler, token);
+        for (int position = 0; position < 200; position++)
+            assert_true(logits[wn_sampler_pick(sampler, logits, position)] == 0);
+        wn_sampler_free(sampler);
+    }
+}
+
+static void wild_logits_give_a_token_of_the_vocabulary(void **state) {
+    (void)state;
+    static const float values[] = {NAN, INFINITY, -INFINITY, 3e38f, -3e38f, 0};
+    winnow_sampling sampling = plain;
+    for (int i = 0; i < 6 * 6 * 6 * 4; i++) {
+        const float logits[] = {values[i % 6], values[i / 6 % 6], values[i / 36 % 6]};
+        sampling.top_k = i / 216 % 2 * 2;
+        sampling.top_p = i / 432 ? 0.5f : 1;
+        wn_sampler *sampler = wn_sampler_new(&sampling, 3, NULL);
+        assert_in_range(wn_sampler_pick(sampler, logits, i), 0, 2);
+        wn_sampler_free(sampler);
+    }
+}
+
+static void settings_out_of_range_are_named(void **state) {
+    (void)state;
+    winnow_error error;
+    winnow_sampling sampling = plain;
+    sampling.top_p = NAN;
+    assert_null(wn_sampler_new(&sampling, SIZE, &error));
+    assert_non_null(strstr(error.message, "top_p"));
+    assert_null(wn_sampler_new(&(winnow_sampling){0}, SIZE, &error));
+    assert_non_null(strstr(error.message, "repeat_penalty is 0"));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(draws_follow_the_filtered_distribution),
+        cmocka_unit_test(a_draw_depends_on_seed_and_position_alone),
+        cmocka_unit_test(the_likeliest_is_the_first_of_equals),
+        cmocka_unit_test(penalties_count_what_they_should),
+        cmocka_unit_test(banned_tokens_are_never_picked),
+        cmocka_unit_test(wild_logits_give_a_token_of_the_vocabulary),
+        cmocka_unit_test(settings_out_of_range_are_named),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
