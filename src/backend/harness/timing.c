@@ -133,10 +133,10 @@ static bool time_case(void *context, const char *name) {
 }
 
 bool wn_harness_time(const wn_harness *harness, winnow_error *error) {
-    timer t = {.harness = harness};
+    timer t = {.harness = harness, .ceilings = {INFINITY, INFINITY}};
     if (!wn_subject_open(&t.subject, harness, &harness->options, error)) return false;
     wn_backend *backend = t.subject.backend;
-    bool measured = backend->device.measure(backend, &t.ceilings, error);
+    bool measured = !backend->device.measure || backend->device.measure(backend, &t.ceilings, error);
     if (measured) {
         const char *const custom[] = {harness->pattern, NULL};
         if (harness->opened) harness->opened(harness->user, backend, &t.ceilings);
