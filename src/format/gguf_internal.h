@@ -66,13 +66,13 @@ bool wn_key_int(const wn_key *key, int64_t *value);
 /* ---- gguf.c ---- */
 
 /* One file. A model built in memory has one, with metadata alone. */
-typedef struct wn_part {
+typedef struct wn_gguf_part {
     wn_string path;
     wn_mapping mapping;
     wn_metadata metadata;
     size_t tensor_count;
     wn_cursor tensor_list;
-} wn_part;
+} wn_gguf_part;
 
 typedef struct wn_named_tensor {
     const char *name;
@@ -80,7 +80,7 @@ typedef struct wn_named_tensor {
 } wn_named_tensor;
 
 struct wn_gguf {
-    wn_part *parts; /* the first has the model's name and metadata */
+    wn_gguf_part *parts; /* the first has the model's name and metadata */
     size_t part_count;
     wn_tensor *tensors; /* in the order of the files; each owns its name and source */
     size_t tensor_count, tensor_capacity;
@@ -100,10 +100,10 @@ bool wn_gguf_index(wn_gguf *gguf, winnow_error *error);
 /* ---- gguf_part.c ---- */
 
 /* Reads as far as the list of tensors. */
-bool wn_part_read_metadata(wn_part *part, const uint8_t *data, size_t length, winnow_error *error);
+bool wn_gguf_part_read_metadata(wn_gguf_part *part, const uint8_t *data, size_t length, winnow_error *error);
 
 /* Appends the part's tensors to the model, and checks their extents against each other and the file. */
-bool wn_part_read_tensors(const wn_part *part, wn_gguf *gguf, winnow_error *error);
+bool wn_gguf_part_read_tensors(const wn_gguf_part *part, wn_gguf *gguf, winnow_error *error);
 
 /* ---- gguf_sniff.c ---- */
 

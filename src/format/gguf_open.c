@@ -89,26 +89,26 @@ static bool check_all_present(const char *path, winnow_error *error) {
 
 /* ---- Parts ---- */
 
-static bool fail_in(const wn_part *part, winnow_error *error) {
+static bool fail_in(const wn_gguf_part *part, winnow_error *error) {
     return WN_FAIL_IN(error, "%s", wn_string_text(&part->path));
 }
 
-static int64_t int_or(const wn_part *part, const char *key, int64_t fallback) {
+static int64_t int_or(const wn_gguf_part *part, const char *key, int64_t fallback) {
     wn_key_int(wn_metadata_find(&part->metadata, key), &fallback);
     return fallback;
 }
 
 /* Merging the parts leaves a count of 0. */
-static bool is_split(const wn_part *part) {
+static bool is_split(const wn_gguf_part *part) {
     return int_or(part, "split.count", 1) > 1;
 }
 
-static bool map_part(wn_part *part, winnow_error *error) {
+static bool map_part(wn_gguf_part *part, winnow_error *error) {
     return wn_string_check(&part->path, error) && wn_file_map(part->path.data, &part->mapping, error) &&
-           (wn_part_read_metadata(part, part->mapping.data, part->mapping.bytes, error) || fail_in(part, error));
+           (wn_gguf_part_read_metadata(part, part->mapping.data, part->mapping.bytes, error) || fail_in(part, error));
 }
 
-static bool check_place(const wn_part *part, winnow_error *error) {
+static bool check_place(const wn_gguf_part *part, winnow_error *error) {
     const char *path = wn_string_text(&part->path);
     int64_t index = int_or(part, "split.no", 0), count = int_or(part, "split.count", 1);
     if (!is_split(part))
@@ -125,7 +125,7 @@ static bool check_place(const wn_part *part, winnow_error *error) {
                    path, (int)index + 1, (int)count, (int)index + 1, (int)count);
 }
 
-static bool check_same_model(const wn_part *part, const wn_part *first, winnow_error *error) {
+static bool check_same_model(const wn_gguf_part *part, const wn_gguf_part *first, winnow_error *error) {
     static const char *const identifying_keys[] = {"general.architecture", "general.name", "general.uuid"};
     int64_t total = int_or(first, "split.tensors.count", -1), own_total = int_or(part, "split.tensors.count", total);
     if (total >= 0 && own_total != total)
@@ -147,14 +147,14 @@ static bool check_same_model(const wn_part *part, const wn_part *first, winnow_e
 static bool map_other_parts(wn_gguf *gguf, const char *path, winnow_error *error) {
     if (!check_place(gguf->parts, error) || !check_all_present(path, error)) return false;
     place named = place_by_name(path);
-    wn_part *parts = wn_calloc((size_t)named.count, sizeof *parts, error);
+    wn_gguf_part *parts = wn_calloc((size_t)named.count, sizeof *parts, error);
     if (!parts) return false;
     parts[named.number - 1] = *gguf->parts;
     free(gguf->parts);
     gguf->parts = parts;
     gguf->part_count = (size_t)named.count;
     for (int number = 1; number <= named.count; number++) {
-        wn_part *part = &parts[number - 1];
+        wn_gguf_part *part = &parts[number - 1];
         if (number != named.number) {
             add_sibling_path(&part->path, path, number);
             if (!map_part(part, error) || !check_place(part, error)) return false;
@@ -166,7 +166,7 @@ static bool map_other_parts(wn_gguf *gguf, const char *path, winnow_error *error
 
 static bool read_tensors(wn_gguf *gguf, winnow_error *error) {
     for (size_t i = 0; i < gguf->part_count; i++)
-        if (!wn_part_read_tensors(&gguf->parts[i], gguf, error)) return fail_in(&gguf->parts[i], error);
+        if (!wn_gguf_part_read_tensors(&gguf->parts[i], gguf, error)) return fail_in(&gguf->parts[i], error);
     int64_t found = (int64_t)gguf->tensor_count, stated = int_or(gguf->parts, "split.tensors.count", found);
     if (is_split(gguf->parts) && found != stated)
         return WN_FAIL(error, WINNOW_ERROR_FORMAT,
@@ -187,7 +187,7 @@ wn_gguf *wn_gguf_open(const char *path, winnow_error *error) {
 
 wn_gguf *wn_gguf_open_memory(const char *name, const void *bytes, size_t length, winnow_error *error) {
     wn_gguf *gguf = wn_gguf_new(name, error);
-    if (gguf && (wn_part_read_metadata(gguf->parts, bytes, length, error) || fail_in(gguf->parts, error)) &&
+    if (gguf && (wn_gguf_part_read_metadata(gguf->parts, bytes, length, error) || fail_in(gguf->parts, error)) &&
         read_tensors(gguf, error))
         return gguf;
     wn_gguf_close(gguf);

@@ -19,7 +19,7 @@ static bool read_version(wn_cursor *cursor) {
                    version < 2 ? "get a newer file of the model" : "update winnow");
 }
 
-bool wn_part_read_metadata(wn_part *part, const uint8_t *data, size_t length, winnow_error *error) {
+bool wn_gguf_part_read_metadata(wn_gguf_part *part, const uint8_t *data, size_t length, winnow_error *error) {
     size_t magic_bytes = strlen(WN_GGUF_MAGIC), key_count;
     if (length == 0 || memcmp(data, WN_GGUF_MAGIC, WN_MIN(length, magic_bytes)) != 0)
         return WN_FAIL(error, WINNOW_ERROR_FORMAT, "%s", wn_gguf_sniff(data, length));
@@ -45,7 +45,7 @@ typedef struct layout {
     size_t count, alignment, data_start, file_bytes;
 } layout;
 
-static bool read_alignment(const wn_part *part, size_t *alignment, winnow_error *error) {
+static bool read_alignment(const wn_gguf_part *part, size_t *alignment, winnow_error *error) {
     const wn_key *key = wn_metadata_find(&part->metadata, WN_KEY_ALIGNMENT);
     int64_t value = WN_GGUF_ALIGNMENT;
     if ((key && !wn_key_int(key, &value)) || value < SMALLEST_ALIGNMENT || value > WN_GGUF_MAX_ALIGNMENT ||
@@ -135,7 +135,7 @@ static bool check_layout(const layout *l, winnow_error *error) {
     return true;
 }
 
-bool wn_part_read_tensors(const wn_part *part, wn_gguf *gguf, winnow_error *error) {
+bool wn_gguf_part_read_tensors(const wn_gguf_part *part, wn_gguf *gguf, winnow_error *error) {
     wn_cursor cursor = part->tensor_list;
     cursor.error = error;
     layout l = {.count = part->tensor_count, .file_bytes = cursor.length};

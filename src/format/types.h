@@ -59,7 +59,7 @@ bool wn_can_pack(wn_type type);
 void wn_pack(wn_type type, const float *values, size_t count, void *blocks);
 
 /* Blocks first to first + count - 1 of an endless seeded stream, whose values have mean 0 and a root mean square of
- * about `rms`. Runs at several GB/s. */
+ * about `rms`; not for I32. Makes quantized types at about 2 GB/s a thread. */
 void wn_random_blocks(wn_type type, uint64_t seed, float rms, size_t first, size_t count, void *blocks);
 
 WN_END_C
