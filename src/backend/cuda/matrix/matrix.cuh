@@ -4,9 +4,10 @@
 
 #include "backend/cuda/cuda.cuh"
 
-#define WN_CUDA_MATRIX_SWITCHES                                                                  \
-    {"prompt-products", "prompts use kernels of their own for products, not those of decoding"}, \
-        {"warpgroup-products", "on Hopper, a prompt's experts use wgmma, not mma.sync"}
+#define WN_CUDA_MATRIX_SWITCHES                                                                    \
+    {"prompt-products", "prompts use kernels of their own for products, not those of decoding"}, { \
+        "warpgroup-products", "on Hopper, a prompt's experts use wgmma, not mma.sync"              \
+    }
 
 /* Fills in those ops and `measure`. A failure goes to wn_backend_fail. */
 void wn_cuda_matrix_open(wn_cuda *cuda, const wn_backend_options *options);

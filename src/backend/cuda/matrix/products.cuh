@@ -1,0 +1,131 @@
+/* What the files of this folder share. docs/cuda-products.md tells how they fit together. */
+#ifndef WN_BACKEND_CUDA_MATRIX_PRODUCTS_CUH
+#define WN_BACKEND_CUDA_MATRIX_PRODUCTS_CUH
+
+#include "backend/cuda/matrix/unpack.cuh"
+
+struct wn_cuda_matrix {
+    struct cublasLtContext *library;
+    bool prompt_products, warpgroups;
+};
+
+/* ---- The ops ---- */
+
+void wn_cuda_embed(const wn_step *step, const wn_embed_op *op);
+void wn_cuda_project(const wn_step *step, const wn_project_op *op);
+void wn_cuda_feed_forward(const wn_step *step, const wn_feed_forward_op *op);
+void wn_cuda_hyper_write(const wn_step *step, const wn_hyper_write_op *op);
+void wn_cuda_hyper_read(const wn_step *step, const wn_hyper_read_op *op);
+void wn_cuda_route(const wn_step *step, const wn_route_op *op);
+void wn_cuda_experts(const wn_step *step, const wn_experts_op *op);
+void wn_cuda_sum_experts(const wn_step *step, const wn_sum_experts_op *op);
+bool wn_cuda_measure(wn_backend *backend, wn_ceilings *ceilings, winnow_error *error);
+
+/* ---- matrix.cu ---- */
+
+/* Fails the back end if the weight is not aligned as kernels need. An absent weight has no rows. */
+wn_matrix wn_matrix_of(const wn_step *step, const wn_weight *weight);
+wn_matrix wn_optional_matrix_of(const wn_step *step, const wn_weight *weight);
+
+/* The shared memory for `bytes` of a row, copied in aligned 16s. An odd number of them spreads rows over the banks. */
+static inline int wn_staged_pitch(const wn_matrix *matrix, int bytes) {
+    return (WN_CEIL_DIV(bytes + (matrix->block_bytes % 16 ? 15 : 0), 16) | 1) * 16;
+}
+
+/* Whether a step's products go to the kernels for many rows, dense.cu and grouped.cu, rather than the thin ones. */
+enum { WN_THIN_PROMPT_ROWS = 24 };
+bool wn_step_is_wide(const wn_step *step);
+
+/* The rehearsal of a wide step also makes room for the longest thin one. */
+#define WN_THIN_OR_WIDE(step, op, thin, wide)                    \
+    do {                                                         \
+        wn_step shorter = *(step);                               \
+        shorter.rows = WN_THIN_PROMPT_ROWS;                      \
+        bool is_wide = wn_step_is_wide(step);                    \
+        if (is_wide && shorter.scratch_peak) thin(&shorter, op); \
+        (is_wide ? wide : thin)(step, op);                       \
+    } while (0)
+
+/* ---- thin.cu: a few rows, or any number in float32 ---- */
+
+void wn_thin_project(const wn_step *step, const wn_project_op *op);
+void wn_thin_feed_forward(const wn_step *step, const wn_feed_forward_op *op);
+void wn_thin_experts(const wn_step *step, const wn_experts_op *op);
+void wn_thin_hyper_read(const wn_step *step, const wn_hyper_read_op *op);
+
+/* ---- dense.cu: many rows of bf16, through cuBLASLt ---- */
+
+enum { WN_DENSE_WORKSPACE = 16 << 20 };
+
+enum wn_dense_result { WN_WRITE_F32, WN_ADD_F32, WN_WRITE_BF16 };
+
+/* The activations of a product. Strides count values. */
+struct wn_dense_ends {
+    const uint16_t *x;
+    int cols;
+    void *out;
+    size_t out_stride;
+    wn_dense_result result;
+};
+
+void wn_dense_open(wn_cuda *cuda);
+void wn_dense_close(wn_cuda *cuda);
+
+/* out[rows][outputs] = x[rows][cols] . weights[outputs][cols] */
+void wn_dense_multiply(wn_cuda *cuda, wn_dense_ends ends, int rows, const uint16_t *weights, int outputs,
+                       size_t weight_stride, void *workspace);
+
+/* The step's rows of x as bf16, in scratch taken from the step. */
+uint16_t *wn_dense_narrow(wn_step *step, const float *x, int cols);
+
+/* The product with `count` matrices, one above the other. */
+void wn_dense_project(const wn_step *step, const wn_matrix *stack, int count, wn_dense_ends ends);
+
+/* ---- grouped.cu: many rows, sorted by expert ---- */
+
+void wn_grouped_experts(const wn_step *step, const wn_experts_op *op);
+
+/* ---- Device helpers ---- */
+
+enum { WN_ELEMENT_THREADS = 256 };
+
+/* For kernels that give each thread one of `count` items. */
+static inline wn_grid wn_grid_over(size_t count) {
+    return wn_grid((unsigned)WN_CEIL_DIV(count, WN_ELEMENT_THREADS), WN_ELEMENT_THREADS);
+}
+
+WN_DEVICE size_t wn_item(void) {
+    return (size_t)blockIdx.x * WN_ELEMENT_THREADS + threadIdx.x;
+}
+
+WN_DEVICE float4 wn_load4(const float *from) {
+    return *(const float4 *)from;
+}
+
+WN_DEVICE void wn_store4(float *to, float4 four) {
+    *(float4 *)to = four;
+}
+
+WN_DEVICE void wn_store4(uint16_t *to, float4 four) {
+    *(uint2 *)to = wn_pack_bf16(four);
+}
+
+WN_DEVICE float4 wn_times(float4 a, float4 b) {
+    return make_float4(a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w);
+}
+
+WN_DEVICE float4 wn_times(float4 a, float b) {
+    return wn_times(a, make_float4(b, b, b, b));
+}
+
+/* sum + share * y, rounded twice as the reference does. */
+WN_DEVICE float4 wn_add_share(float4 sum, float share, float4 y) {
+    return make_float4(sum.x + __fmul_rn(share, y.x), sum.y + __fmul_rn(share, y.y), sum.z + __fmul_rn(share, y.z),
+                       sum.w + __fmul_rn(share, y.w));
+}
+
+WN_DEVICE float4 wn_silu4(float4 a) {
+    return make_float4(wn_silu(a.x), wn_silu(a.y), wn_silu(a.z), wn_silu(a.w));
+}
+
+#endif
