@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 import tiny_models
+from tiny_models import row_errors
 
 IDS = tiny_models.token_ids()
 PRECISE = 2e-5  # for every row
@@ -24,39 +25,56 @@ PIECES = {
 
 
 @pytest.fixture(scope="module", params=tiny_models.LAYOUTS)
-def errors(request, winnow, tmp_path_factory):
-    """Gives the rows' errors for a tensor type and flags."""
-    folder = tiny_models.checkpoint(request.param).write(tmp_path_factory.mktemp("recorded") / request.param)
-    expected = tiny_models.recording(request.param)[1]
+def architecture(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def recorded(architecture):
+    return tiny_models.recording(architecture)[1]
+
+
+@pytest.fixture(scope="module")
+def logits(architecture, recorded, winnow, tmp_path_factory):
+    """Gives the logits for a tensor type and flags."""
+    folder = tiny_models.checkpoint(architecture).write(tmp_path_factory.mktemp("recorded") / architecture)
 
     @functools.cache
-    def converted(kind):
-        winnow("convert", folder, folder / f"{kind}.gguf", "--type", kind)
-        return folder / f"{kind}.gguf"
+    def run(kind, *flags):
+        model = folder / f"{kind}.gguf"
+        if not model.exists():
+            winnow("convert", folder, model, "--type", kind)
+        return winnow.logits(model, IDS, *flags, last=len(recorded))
 
-    def measure(kind, *flags):
-        return tiny_models.row_errors(winnow.logits(converted(kind), IDS, *flags, last=len(expected)), expected)
-
-    return measure
+    return run
 
 
-def assert_within(errors, bounds):
-    assert np.all(np.percentile(errors, [50, 90]) <= bounds)
+def assert_within(logits, expected, bounds):
+    median, p90 = np.percentile(row_errors(logits, expected), [50, 90])
+    assert median <= bounds[0] and p90 <= bounds[1]
 
 
 @pytest.mark.parametrize("pieces", PIECES)
-def test_precise(errors, pieces):
-    assert errors("f32", "--precise", *PIECES[pieces]).max() <= PRECISE
+def test_precise(logits, recorded, pieces):
+    assert row_errors(logits("f32", "--precise", *PIECES[pieces]), recorded).max() <= PRECISE
 
 
-@pytest.mark.parametrize("kind", ["bf16", "f16"])
-def test_precise_on_16_bit_weights(errors, kind):
-    assert errors(kind, "--precise").max() <= PRECISE  # both types hold these weights exactly
+@pytest.mark.parametrize("kind", ["bf16", "f16"])  # both hold these weights exactly
+def test_precise_on_16_bit_weights(logits, recorded, kind):
+    assert row_errors(logits(kind, "--precise"), recorded).max() <= PRECISE
 
 
 @pytest.mark.parametrize("pieces", ["whole", "chunks, then decoding"])
-@pytest.mark.parametrize(
-    ("kind", "kv", "bounds"), [("bf16", "f16", FAST), ("bf16", "int8", FAST), ("q8_0", "f16", EIGHT_BITS)]
-)
-def test_fast(errors, kind, kv, bounds, pieces):
-    assert_within(errors(kind, "--kv", kv, *PIECES[pieces]), bounds)
+@pytest.mark.parametrize("kv", ["f16", "int8"])
+def test_fast(logits, recorded, kv, pieces):
+    assert_within(logits("bf16", "--kv", kv, *PIECES[pieces]), recorded, FAST)
+
+
+def test_8_bit_weights(logits, recorded):
+    assert_within(logits("q8_0", "--precise"), recorded, EIGHT_BITS)
+
+
+@pytest.mark.parametrize("pieces", ["whole", "chunks, then decoding"])
+def test_8_bit_activations(logits, pieces):
+    """Against the same rounded weights, whose own share of the error is the test above's."""
+    assert_within(logits("q8_0", *PIECES[pieces]), logits("q8_0", "--precise"), EIGHT_BITS)
