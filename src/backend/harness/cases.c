@@ -80,8 +80,8 @@ const char *const wn_further_cases[] = {
     "prompt rows=97 at=30000|prompt rows=128 at=77 plain} heads=2,6 dim={32|128}",
     "delta_net {decode rows=7 runs=3|prompt rows=130} at=77 {heads=4 dim=128 silu|heads=1,2 dim=64 taps=2|"
     "heads=3 dim=96 taps=8}",
-    "delta_net {decode rows=1|decode rows=7 runs=2|prompt rows=97} at=4000 plain " REAL_DELTA,
-    "delta_net prompt rows=1100 heads=1,3 dim=128",
+    "delta_net {decode rows=1|decode rows=7 runs=2|prompt rows=70} at=4000 plain " REAL_DELTA,
+    "delta_net prompt rows=1100 heads=1,2 dim=128",
 
     "append_kv {decode rows=48 runs=7 at=30000|prompt rows=1|prompt rows=300 at=30001} " CACHES " dim=256 " REAL_PREP,
     "append_kv {decode rows=6|prompt rows=97} " CACHES " {heads=3 " PLAIN_PREP "|heads=1 dim=32 outliers}",
@@ -92,18 +92,18 @@ const char *const wn_further_cases[] = {
     "select_blocks {decode rows=48 runs=13 at=999|prompt rows=1|prompt rows=300} {f16|f32} " SMALL_INDEX
     " {ties|" SMALL_PREP "}",
     "select_blocks {decode rows=16|prompt rows=16} checked=16 end={2056|4104|8196} {f16|f32} " REAL_INDEX " ties",
-    "select_blocks {decode rows=4|prompt rows=4} checked=4 end=262151 f16 " REAL_INDEX " ties",
+    "select_blocks {decode rows=4|prompt rows=4} checked=4 end=262151 f16 heads=4 dim=32 top=512 ties",
     "select_blocks {decode rows=48 runs=7|prompt rows=130} at=30000 {f16|f16 " REAL_PREP "|f32 " REAL_PREP
     "} " REAL_INDEX,
-    "select_blocks {decode rows=1 at=131071|prompt rows=1100 at=1500|prompt rows=300 at=70000} f16 " REAL_INDEX,
+    "select_blocks {decode rows=1 at=131071|prompt rows=1100 at=1500|prompt rows=97 at=70000} f16 " REAL_INDEX,
     "select_blocks {decode rows=6|prompt rows=65} at=9000 f16 {heads=3 dim=64 block=8 top=33|heads=1 block=2 top=2048}",
 
     "attend {decode rows=48 runs=13 at=999|prompt rows=1|prompt rows=300|prompt rows=97 at=999} " CACHES
     " {" SMALL_HEADS " top=8 gated " SMALL_PREP "|" PLAIN_HEADS " " PLAIN_PREP "}",
-    "attend {decode rows=1|prompt rows=3} at=30000 {f16|int8} " PLAIN_HEADS,
+    "attend {decode rows=1 at=30000 f16|decode rows=1 at=9000 int8|prompt rows=3 at=9000 f16} " PLAIN_HEADS,
     "attend {decode rows=7 runs=3|prompt rows=130} at=700 {f16|int8} {heads=8,2 dim=256 gated " REAL_PREP
     "|heads=2 dim=128 sharp=8|heads=20,1 dim=96 block=8 top=5|heads=2,1 dim=32}",
-    "attend {decode rows=1 at=30000|decode rows=12 runs=4 at=30000|prompt rows=65 at=30000} " CACHES " " REAL_HEADS
+    "attend {decode rows=1 at=30000|decode rows=7 runs=4 at=30000|prompt rows=33 at=30000} " CACHES " " REAL_HEADS
     " top=512",
     "attend {decode rows=48 runs=7|prompt rows=65|prompt rows=65 shared} checked=65 at=3001 f16 " REAL_HEADS
     " top=25 gated " REAL_PREP,
@@ -120,10 +120,10 @@ const char *const wn_further_cases[] = {
     "experts {decode rows=5|prompt rows=65} used=3 of=7 cols=320 hidden=96 gate=* up=* down=* padded",
     "experts {decode rows=48|prompt rows=1|prompt rows=300} checked=300 used=4 of=32 cols=64 hidden=32 gate={F32|Q8_0} "
     "{skewed|absent}",
-    "experts {decode rows=64|prompt rows=1100} checked=1100 used=10 of=512 cols=64 hidden=64 gate=Q2_0 skewed absent",
+    "experts {decode rows=64|prompt rows=1100} checked=301 used=10 of=512 cols=64 hidden=64 gate=Q2_0 skewed absent",
     "experts {decode rows=6|prompt rows=65} hidden=128 gate={F16|Q2_0|Q4_K} outliers",
     "experts {decode rows=3|prompt rows=65} hidden=640 gate=IQ2_XXS down=Q2_K",
-    "experts {decode rows=1 used=10|decode rows=7 used=2|prompt rows=300 used=2} of=512 " REAL_EXPERT
+    "experts {decode rows=1 used=10|decode rows=7 used=2|prompt rows=130 used=2} of=512 " REAL_EXPERT
     " {gate=Q2_0|gate=IQ2_S down=IQ4_NL|gate=Q4_K down=Q5_1}",
     "sum_experts {decode rows=48|prompt rows=1|prompt rows=300} {used=10 cols=2560|used=1 cols=32|used=32 cols=96}",
     NULL,

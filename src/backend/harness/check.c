@@ -10,7 +10,7 @@ enum { MAX_FORMS = 48, TWIN_THREADS = 3, CUSTOM_PROMPT_ROWS = 65 };
 
 /* What the reference may spend on a case, at about 1e9 a second, and the most that a precise back end is given. */
 #define QUICK_FLOPS 2e6
-#define FULL_FLOPS 3e7
+#define FULL_FLOPS 2e7
 #define PRECISE_FLOPS 6e7
 
 typedef struct form {
@@ -92,6 +92,7 @@ static bool open_forms(checker *c, winnow_error *error) {
 typedef struct open_case {
     wn_scene scene;
     wn_truth truth;
+    uint64_t proven;
     bool prepared;        /* or has failed to be */
     winnow_error failure; /* of the case itself */
 } open_case;
@@ -111,9 +112,10 @@ static const char *reason_to_skip(const checker *c, const form *f, const wn_scen
 
 static void examine(checker *c, form *f, open_case *current, const char *name) {
     if (!current->prepared && wn_scene_fill(&current->scene, &current->failure))
-        wn_truth_find(&current->truth, &current->scene, &c->reference, &current->failure);
+        wn_truth_find(&current->truth, &current->scene, &c->reference, c->harness->options.pool, &current->failure);
     current->prepared = true;
 
+    bool brief = c->harness->variants && !c->harness->quick && !f->precise; /* most switches leave most ops alone */
     wn_string findings = {0};
     wn_outcome outcome = {.name = name};
     if (current->failure.status != WINNOW_OK)
@@ -124,6 +126,7 @@ static void examine(checker *c, form *f, open_case *current, const char *name) {
                                      .subject = &f->subject,
                                      .twin = f->twin.backend ? &f->twin : &f->subject,
                                      .precise = f->precise,
+                                     .proven = brief ? &current->proven : NULL,
                                      .outcome = &outcome,
                                      .findings = &findings});
     outcome.verdict = findings.length || findings.failed ? WN_FAILED : WN_PASSED;

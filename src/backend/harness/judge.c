@@ -201,11 +201,11 @@ static double widest_inversion(const wn_expectation *output, const int32_t *got,
     return widest / scale;
 }
 
-static bool are_the_same(const int32_t *got, const int32_t *want, int count, const double *scores, complaint *why) {
+static bool are_the_same(const int32_t *got, const int32_t *want, int count, complaint *why) {
     int at = (int)(wn_first_difference(got, want, count * sizeof *got) / sizeof *got);
     if (at < count)
-        snprintf(why->text, sizeof why->text, "column %d: got %d (score %.9g), want %d (score %.9g)", at, got[at],
-                 scores[got[at]], want[at], scores[want[at]]);
+        snprintf(why->text, sizeof why->text, "column %d: got %d, want %d, where scores are exact and tie often", at,
+                 got[at], want[at]);
     return at == count;
 }
 
@@ -220,7 +220,7 @@ static double judge_choices(const hearing *h) {
         bool right = are_well_formed(output, got, candidates, &why);
         if (right && source >= 0 && h->bound == 0) {
             const int32_t *want = (const int32_t *)h->want + (size_t)source * output->cols;
-            right = are_the_same(got, want, output->cols, h->truth->scores[source], &why);
+            right = are_the_same(got, want, output->cols, &why);
         } else if (right && source >= 0) {
             double inversion = widest_inversion(output, got, h->truth->scores[source], candidates, &why);
             widest = fmax(widest, inversion);

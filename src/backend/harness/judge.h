@@ -8,11 +8,11 @@
 typedef struct wn_truth {
     wn_contents contents;
     int *sources;    /* for each row, the one that the reference computed and that it must equal, or -1 */
-    double **scores; /* for each such row, if the op chooses */
+    double **scores; /* for each such row, if the scene has a `score` */
 } wn_truth;
 
 /* Starts from {0}; free it even after a failure. */
-bool wn_truth_find(wn_truth *truth, wn_scene *scene, wn_subject *reference, winnow_error *error);
+bool wn_truth_find(wn_truth *truth, wn_scene *scene, wn_subject *reference, wn_pool *pool, winnow_error *error);
 void wn_truth_free(wn_truth *truth, const wn_scene *scene);
 
 /* Sets the outcome's error and bound. */

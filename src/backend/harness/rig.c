@@ -232,6 +232,11 @@ wn_step wn_rig_stage(wn_rig *rig, const wn_trial *trial, int first, int count) {
     return step;
 }
 
+void wn_rig_bind(wn_rig *rig, wn_step *step, int copy) {
+    step->row_table = ref_to(&rig->row_table, copy);
+    for (int i = 0; i < rig->scene->array_count; i++) bind(&rig->scene->arrays[i], ref_to(&rig->arrays[i], copy));
+}
+
 static void fence_all(const wn_rig *rig, bool closed) {
     for (int i = 0; i < rig->scene->array_count; i++) fence(&rig->arrays[i], closed);
     fence(&rig->row_table, closed);
@@ -241,8 +246,7 @@ static void fence_all(const wn_rig *rig, bool closed) {
 void wn_rig_call(wn_rig *rig, const wn_step *step, int copy) {
     if (has_failed(rig)) return;
     wn_step bound = *step;
-    bound.row_table = ref_to(&rig->row_table, copy);
-    for (int i = 0; i < rig->scene->array_count; i++) bind(&rig->scene->arrays[i], ref_to(&rig->arrays[i], copy));
+    wn_rig_bind(rig, &bound, copy);
     fence_all(rig, true);
     wn_scene_call(rig->scene, &bound);
     fence_all(rig, false);

@@ -59,7 +59,8 @@ void wn_rig_load(wn_rig *rig, const wn_trial *trial);
 /* Puts some rows in place as a step, with exactly the scratch that it rehearsed. */
 wn_step wn_rig_stage(wn_rig *rig, const wn_trial *trial, int first, int count);
 
-/* Runs, or records, the op on one of the copies. */
+/* Points the op and the step at one of the copies. The second then runs the op, or records it. */
+void wn_rig_bind(wn_rig *rig, wn_step *step, int copy);
 void wn_rig_call(wn_rig *rig, const wn_step *step, int copy);
 
 /* Fetch what the op wrote: the step's rows, and at the end what outlasts them. Both look at the guards. */

@@ -124,9 +124,10 @@ struct wn_scene {
      * the first ones' inputs, and so all are checked. In a cache it takes a sample, and the others must be finite. */
     int reference_rows;
 
-    /* For ops that choose: how many candidates a row has, and their scores for a row of the reference's step. */
+    /* For ops that choose: how many candidates a row has, and unless the choice must be exact, their scores in a step
+     * of one row on the reference. */
     int (*candidates)(const wn_scene *scene, int row);
-    void (*score)(const wn_scene *scene, const wn_step *step, int row, double *scores);
+    void (*score)(const wn_scene *scene, const wn_step *step, double *scores);
 
     bool outliers, plain, ties, skewed, absent, shared; /* the words of the case that fills need */
 };

@@ -157,8 +157,8 @@ static int count_blocks(const wn_scene *scene, int row) {
     return (wn_position_of(scene, row) + 1) / scene->op.select_blocks.index.block;
 }
 
-static void score_blocks(const wn_scene *scene, const wn_step *step, int row, double *scores) {
-    wn_reference_block_scores(step, &scene->op.select_blocks, row, scores);
+static void score_blocks(const wn_scene *scene, const wn_step *step, double *scores) {
+    wn_reference_block_scores(step, &scene->op.select_blocks, 0, scores);
 }
 
 static int read_top(wn_scene *scene, int fallback) {
@@ -180,8 +180,8 @@ void wn_declare_select_blocks(wn_scene *scene) {
     for (int row = 0; row < scene->rows; row++)
         scene->flops += 2.0 * count_blocks(scene, row) * op->heads * op->index.dim;
     scene->candidates = count_blocks;
-    scene->score = score_blocks;
     double gap = prepared ? WN_BOUND_ROUNDED_SCORE_GAP : scene->ties ? 0 : WN_BOUND_SCORE_GAP;
+    scene->score = gap > 0 ? score_blocks : NULL;
     wn_expect_rows(scene, wn_add_rows(scene, "blocks", &op->blocks, WN_WRITTEN, op->top), gap, 0)->format =
         WN_AS_ASCENDING;
 }

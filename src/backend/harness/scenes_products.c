@@ -118,11 +118,11 @@ static int count_experts(const wn_scene *scene, int row) {
     return scene->op.route.router.rows;
 }
 
-static void score_experts(const wn_scene *scene, const wn_step *step, int row, double *scores) {
+static void score_experts(const wn_scene *scene, const wn_step *step, double *scores) {
     (void)step;
     const wn_route_op *op = &scene->op.route;
     float logits[WN_MAX_EXPERTS];
-    wn_reference_multiply(&op->router, wn_ref_pointer(op->router.data), wn_floats(op->x, row, op->router.cols), logits);
+    wn_reference_multiply(&op->router, wn_ref_pointer(op->router.data), wn_ref_pointer(op->x), logits);
     for (int i = 0; i < op->router.rows; i++) scores[i] = logits[i];
 }
 
@@ -146,7 +146,7 @@ void wn_declare_route(wn_scene *scene) {
     if (ties) x->fill = wn_fill_small_integers, router->fill = fill_ternary_row;
     wn_scene_require(scene, !ties || wn_type_describe(router->type)->block_values == 1, "ties need a float router");
     scene->candidates = count_experts;
-    scene->score = score_experts;
+    scene->score = ties ? NULL : score_experts;
 
     /* Two logits may change places across four times the bound on one. That hardly changes the share of either rank. */
     double bound = wn_product_bound(router->type);

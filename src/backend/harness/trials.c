@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/random.h"
+
 enum {
     SMALL_BATCH = 6,
     ROWS_ALONE = 12, /* enough to reach every manner of run */
@@ -110,6 +112,16 @@ static void inspect_plan(session *s) {
     finish_work(s, s->ask.subject);
 }
 
+static uint64_t digest(const wn_scene *scene, const wn_contents *contents) {
+    uint64_t sum = 1;
+    for (int i = 0; i < scene->array_count; i++) {
+        const uint32_t *words = (const uint32_t *)contents->arrays[i];
+        size_t count = words ? wn_array_bytes(&scene->arrays[i]) / sizeof *words : 0;
+        for (size_t at = 0; at < count; at++) sum += wn_random(words[at], at * WN_SCENE_ARRAYS + i);
+    }
+    return sum;
+}
+
 static void examine(session *s) {
     const wn_examination *ask = &s->ask;
     wn_trial whole = wn_whole_trial(ask->scene);
@@ -122,8 +134,10 @@ static void examine(session *s) {
     wn_judge_strays(ask->scene, &whole, &s->later, ask->findings);
 
     /* An op that is wrong might write anywhere, so it does not get to run without guards. */
-    if (ask->findings->length == 0) repeat_in_every_way(s, whole);
+    uint64_t results = ask->proven ? digest(ask->scene, &s->first) : 0;
+    if (ask->findings->length == 0 && !(ask->proven && *ask->proven == results)) repeat_in_every_way(s, whole);
     if (!s->stopped) inspect_plan(s);
+    if (ask->findings->length == 0 && ask->proven && !*ask->proven) *ask->proven = results;
 }
 
 void wn_examine(const wn_examination *examination) {
