@@ -10,16 +10,15 @@
 #define NO_MERGE UINT64_MAX
 
 typedef struct wn_symbol {
-    winnow_token token, merged; /* `merged` is what it would make with its successor */
+    winnow_token token;
     int32_t previous, next;
 } wn_symbol;
 
 static uint64_t rank_pair(const wn_vocabulary *vocabulary, wn_symbol *symbols, int32_t count, int32_t index) {
     wn_symbol *symbol = &symbols[index];
     if (symbol->next == count) return NO_MERGE;
-    const wn_merge *merge = wn_vocabulary_merge(vocabulary, symbol->token, symbols[symbol->next].token);
-    symbol->merged = merge->result;
-    return merge->rank ? (uint64_t)merge->rank << 32 | (uint32_t)index : NO_MERGE;
+    int32_t rank = wn_vocabulary_rank(vocabulary, symbol->token, symbols[symbol->next].token);
+    return rank >= 0 ? (uint64_t)rank << 32 | (uint32_t)index : NO_MERGE;
 }
 
 static void set_leaf(uint64_t *tree, int32_t count, int32_t index, uint64_t key) {
@@ -38,7 +37,7 @@ static void merge_all(const wn_vocabulary *vocabulary, wn_symbol *symbols, uint6
         int32_t index = (int32_t)(uint32_t)tree[1];
         wn_symbol *symbol = &symbols[index];
         int32_t absorbed = symbol->next, previous = symbol->previous;
-        symbol->token = symbol->merged;
+        symbol->token = vocabulary->merges[tree[1] >> 32].result;
         symbol->next = symbols[absorbed].next;
         if (symbol->next < count) symbols[symbol->next].previous = index;
         uint64_t after = rank_pair(vocabulary, symbols, count, index);
@@ -57,7 +56,7 @@ bool wn_bpe_encode(wn_bpe *bpe, const wn_vocabulary *vocabulary, const char *pie
     int32_t count = 0;
     for (size_t i = 0; i < length; i++) {
         winnow_token token = vocabulary->of_byte[(uint8_t)piece[i]];
-        bpe->symbols[count] = (wn_symbol){token, WN_NO_TOKEN, count - 1, count + 1};
+        bpe->symbols[count] = (wn_symbol){token, count - 1, count + 1};
         count += token != WN_NO_TOKEN;
     }
     if (count > 1) merge_all(vocabulary, bpe->symbols, bpe->tree, count);

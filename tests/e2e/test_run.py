@@ -151,7 +151,7 @@ class Terminal:
             stderr=slave,
             env={**os.environ, "TERM": "xterm", "LC_ALL": "C", "NO_COLOR": ""},
             start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),  # noqa: PLW1509 (it takes no lock)
         )
         os.close(slave)
 

@@ -93,7 +93,7 @@ def random_request(rng, fragments, tools):
 def assert_exact(winnow, folder, architecture, source, tools=True, count=300):
     """Half the requests have markers in their messages. For the others the ids too must be those of the whole text."""
     rng, template, tokenizer = random.Random(3), compile_template(source), oracle("qwen35")
-    with_markers = FRAGMENTS + (MARKERS + ["\n"]) * 6
+    with_markers = FRAGMENTS + [*MARKERS, "\n"] * 6
     requests = [random_request(rng, with_markers if index % 2 else FRAGMENTS, tools) for index in range(count)]
     replies = drive(winnow, write_model(folder, architecture, source), requests)
     assert sum("error" in reply for reply in replies) < count / 2
