@@ -1,7 +1,6 @@
 /* A chat keeps its messages, and renders them all for each reply. Its sequence is only a cache of the result. */
 #include <stdlib.h>
 
-#include "chat/history.h"
 #include "chat/template.h"
 #include "engine/model.h"
 #include "text/utf8.h"
@@ -104,7 +103,8 @@ static bool reply_to(winnow_chat *chat, const winnow_tokens *prompt, const winno
     recorded.on_event = record;
     recorded.user = &reply;
     bool ok = winnow_generate(chat->sequence, prompt->ids, prompt->count, &recorded, result, error);
-    if (!result->generated_tokens) return ok;
+    if (!reply.content.data && !reply.reasoning.data)
+        return ok && wn_string_check(&reply.content, error) && wn_string_check(&reply.reasoning, error);
     wn_string_add(&reply.reasoning, ""); /* given, though empty: no renderer may then look for it in the text */
     return append(chat, WINNOW_ROLE_ASSISTANT, &reply.content, &reply.reasoning, ok ? error : NULL) && ok;
 }

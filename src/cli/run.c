@@ -2,7 +2,6 @@
 #include <limits.h>
 #include <string.h>
 
-#include "chat/history.h"
 #include "cli/cli.h"
 #include "cli/display.h"
 #include "cli/editor.h"
@@ -109,11 +108,12 @@ static bool take_turn(const speaker *self, const wn_string *message) {
     winnow_error error;
     winnow_result result = {0};
     bool ok = wn_string_check(message, &error) && reply(self, message, &result, &error);
+    cli_catch_interrupt(); /* a Ctrl-C that comes late must not end the chat */
     if (!ok) cli_fail(&error);
     if (!ok && (error.status == WINNOW_ERROR_FILE || error.status == WINNOW_ERROR_DEVICE)) return false;
-    if (!result.generated_tokens) {
+    if (winnow_chat_length(self->chat) < before + 2) {
         winnow_chat_truncate(self->chat, before);
-        fputs("That message is not in the chat; the Up key brings it back.\n", stderr);
+        fputs("That message got no reply and was taken back; the Up key recalls it.\n", stderr);
     }
     if (ok ? result.stop == WINNOW_STOP_CONTEXT : error.status == WINNOW_ERROR_CONTEXT && before > 1)
         fputs("/clear makes room by starting a new chat.\n", stderr);

@@ -31,7 +31,6 @@ struct wn_sampler {
     winnow_token *adjusted; /* the tokens whose score is not their logit */
     int adjusted_count;
 
-    float *scores;   /* [vocabulary] */
     candidate *heap; /* [top_k], the worst first */
 
     /* What is left to draw from. The weights are padded with zeros to whole blocks. */
@@ -69,14 +68,11 @@ wn_sampler *wn_sampler_new(const winnow_sampling *sampling, int vocabulary, winn
         .penalizes = sampling->presence_penalty != 0 || sampling->frequency_penalty != 0,
         .history = wn_calloc(size, sizeof *sampler->history, error),
         .adjusted = wn_calloc(size, sizeof *sampler->adjusted, error),
-        .scores = wn_calloc(size, sizeof *sampler->scores, error),
         .heap = wn_calloc((size_t)WN_MIN(sampling->top_k, vocabulary) + 1, sizeof *sampler->heap, error),
         .weights = wn_calloc(size, sizeof *sampler->weights, error),
         .tokens = wn_calloc(size, sizeof *sampler->tokens, error),
     };
-    if (sampler->history && sampler->adjusted && sampler->scores && sampler->heap && sampler->weights &&
-        sampler->tokens)
-        return sampler;
+    if (sampler->history && sampler->adjusted && sampler->heap && sampler->weights && sampler->tokens) return sampler;
     wn_sampler_free(sampler);
     return NULL;
 }
@@ -85,7 +81,6 @@ void wn_sampler_free(wn_sampler *sampler) {
     if (!sampler) return;
     free(sampler->history);
     free(sampler->adjusted);
-    free(sampler->scores);
     free(sampler->heap);
     free(sampler->weights);
     free(sampler->tokens);
@@ -115,21 +110,22 @@ void wn_sampler_note(wn_sampler *sampler, winnow_token token, bool generated) {
     history->generated += generated;
 }
 
-static float adjusted_score(const winnow_sampling *settings, token_history history, float logit) {
+/* Without a sampler, the logit. */
+static float score_of(const wn_sampler *sampler, const float *logits, winnow_token token) {
+    float logit = logits[token];
+    if (!sampler) return logit;
+    const winnow_sampling *settings = &sampler->settings;
+    token_history history = sampler->history[token];
     if (history.banned) return -INFINITY;
-    float score = logit > 0 ? logit / settings->repeat_penalty : logit * settings->repeat_penalty;
-    if (history.generated) score -= settings->presence_penalty + settings->frequency_penalty * (float)history.generated;
-    return score;
+    if (history.seen) logit = logit > 0 ? logit / settings->repeat_penalty : logit * settings->repeat_penalty;
+    if (history.generated) logit -= settings->presence_penalty + settings->frequency_penalty * (float)history.generated;
+    return logit;
 }
 
-static const float *score(wn_sampler *sampler, const float *logits) {
-    if (!sampler->adjusted_count) return logits;
-    memcpy(sampler->scores, logits, (size_t)sampler->count * sizeof *logits);
-    for (int i = 0; i < sampler->adjusted_count; i++) {
-        winnow_token token = sampler->adjusted[i];
-        sampler->scores[token] = adjusted_score(&sampler->settings, sampler->history[token], logits[token]);
-    }
-    return sampler->scores;
+static void score_all(const wn_sampler *sampler, const float *logits, float *scores) {
+    memcpy(scores, logits, (size_t)sampler->count * sizeof *logits);
+    for (int i = 0; i < sampler->adjusted_count; i++)
+        scores[sampler->adjusted[i]] = score_of(sampler, logits, sampler->adjusted[i]);
 }
 
 /* ---- Top-k ---- */
@@ -153,14 +149,16 @@ static bool block_exceeds(const float *scores, float bar) {
     return any;
 }
 
-/* Leaves the best `k` in the heap's array, the best first. */
-static void select_best(const float *scores, int count, candidate *heap, int k) {
-    for (int i = k - 1; i >= 0; i--) sift_down(heap, k, i, (candidate){scores[i], i});
+/* Leaves the best `k` in the heap's array, the best first. Only a logit that could be among them is scored, so the
+ * penalties of `sampler`, which may be NULL, must raise none. */
+static void select_best(const wn_sampler *sampler, const float *logits, int count, candidate *heap, int k) {
+    for (int i = k - 1; i >= 0; i--) sift_down(heap, k, i, (candidate){score_of(sampler, logits, i), i});
     for (int start = k; start < count; start += BLOCK) {
         int end = WN_MIN(start + BLOCK, count);
-        if (end - start == BLOCK && !block_exceeds(scores + start, heap[0].score)) continue;
+        if (end - start == BLOCK && !block_exceeds(logits + start, heap[0].score)) continue;
         for (int i = start; i < end; i++)
-            if (scores[i] > heap[0].score) sift_down(heap, k, 0, (candidate){scores[i], i});
+            if (logits[i] > heap[0].score && score_of(sampler, logits, i) > heap[0].score)
+                sift_down(heap, k, 0, (candidate){score_of(sampler, logits, i), i});
     }
     for (int size = k - 1; size > 0; size--) {
         candidate worst = heap[0];
@@ -171,7 +169,7 @@ static void select_best(const float *scores, int count, candidate *heap, int k) 
 
 winnow_token wn_likeliest(const float *logits, int count) {
     candidate best;
-    select_best(logits, count, &best, 1);
+    select_best(NULL, logits, count, &best, 1);
     return best.token;
 }
 
@@ -280,10 +278,16 @@ static int draw(const float *weights, int count, double uniform) {
 
 winnow_token wn_sampler_pick(wn_sampler *sampler, const float *logits, size_t position) {
     const winnow_sampling *settings = &sampler->settings;
-    const float *scores = score(sampler, logits);
-    bool greedy = settings->temperature<COLDEST, limited = settings->top_k> 0 && settings->top_k < sampler->count;
-    int count = limited ? settings->top_k : sampler->count;
-    select_best(scores, sampler->count, sampler->heap, limited && !greedy ? count : 1);
+    bool greedy = settings->temperature < COLDEST;
+    bool limited = greedy || (settings->top_k > 0 && settings->top_k < sampler->count);
+    bool rewards = settings->presence_penalty < 0 || settings->frequency_penalty < 0 || settings->repeat_penalty < 1;
+    int count = greedy ? 1 : limited ? settings->top_k : sampler->count;
+    if (limited && !rewards) {
+        select_best(sampler, logits, sampler->count, sampler->heap, count);
+    } else {
+        score_all(sampler, logits, sampler->weights);
+        select_best(NULL, sampler->weights, sampler->count, sampler->heap, limited ? count : 1);
+    }
     candidate best = sampler->heap[0];
     if (greedy || !isfinite(best.score)) return best.token;
 
@@ -293,7 +297,6 @@ winnow_token wn_sampler_pick(wn_sampler *sampler, const float *logits, size_t po
             sampler->tokens[i] = sampler->heap[i].token;
         }
     } else {
-        memcpy(sampler->weights, scores, (size_t)count * sizeof *scores);
         for (int start = 0; start < count; start += BLOCK)
             for (int i = 0; i < BLOCK; i++) sampler->tokens[start + i] = start + i;
     }

@@ -7,7 +7,6 @@
 
 #include <cmocka.h>
 
-#include "chat/history.h"
 #include "chat/parser.h"
 #include "chat/prompt.h"
 #include "engine/model.h"

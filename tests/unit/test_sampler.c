@@ -117,6 +117,7 @@ static void penalties_count_what_they_should(void **state) {
     assert_int_equal(pick_with_penalties(0, 0.4f, 1, (float[]){0, 2, 1}), 1);
     assert_int_equal(pick_with_penalties(0, 0.6f, 1, (float[]){0, 2, 1}), 2);
     assert_int_equal(pick_with_penalties(-2, 0, 1, (float[]){0, 0, 1}), 1);
+    assert_int_equal(pick_with_penalties(0, 0, 0.4f, (float[]){0, 1, 2}), 1);
     assert_int_equal(pick_with_penalties(0, 0, 1.9f, (float[]){0, 2, 1}), 1);
     assert_int_equal(pick_with_penalties(0, 0, 2.1f, (float[]){2, 2, 1}), 2);
     assert_int_equal(pick_with_penalties(0, 0, 2.1f, (float[]){-1, -1, -2}), 2);
