@@ -321,6 +321,26 @@ static void one_changed_bit_is_caught(void **state) {
     assert_caught("delta_net prompt rows=9", a_result_that_saving_changes, "that was without checkpoints");
 }
 
+static void greedy_norm(const wn_step *caller, const wn_norm_op *op) {
+    wn_step step = *caller;
+    wn_scratch_take(&step, step.rows == 3 ? WN_ALIGN : 0);
+    wn_reference_norm(&step, op);
+}
+
+static wn_backend *open_greedy(const wn_backend_options *options, winnow_error *error) {
+    wn_backend *backend = wn_reference_kind.open(options, error);
+    backend->ops.norm = greedy_norm;
+    return backend;
+}
+
+static void a_small_step_must_fit_the_plan(void **state) {
+    (void)state;
+    wn_harness harness = prepare(NORM, "[fast]", NULL);
+    harness.kind = &(wn_backend_kind){"greedy", NULL, open_greedy};
+    assert_true(wn_harness_check(&harness, NULL));
+    assert_heard("scratch: 3 rows at 0 take 256 bytes");
+}
+
 static void a_lost_device_ends_the_run(void **state) {
     (void)state;
     wn_harness harness = prepare("norm {decode|prompt}", NULL, a_dead_device);
@@ -383,9 +403,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_sound_back_end_passes),       cmocka_unit_test(wrong_numbers_are_located),
         cmocka_unit_test(stray_writes_are_caught),       cmocka_unit_test(wrong_choices_are_caught),
-        cmocka_unit_test(one_changed_bit_is_caught),     cmocka_unit_test(a_lost_device_ends_the_run),
-        cmocka_unit_test(a_missing_op_is_skipped_aloud), cmocka_unit_test(a_misspelt_case_fails),
-        cmocka_unit_test(every_list_reaches_every_op),   cmocka_unit_test(timings_count_bytes_and_flops),
+        cmocka_unit_test(one_changed_bit_is_caught),     cmocka_unit_test(a_small_step_must_fit_the_plan),
+        cmocka_unit_test(a_lost_device_ends_the_run),    cmocka_unit_test(a_missing_op_is_skipped_aloud),
+        cmocka_unit_test(a_misspelt_case_fails),         cmocka_unit_test(every_list_reaches_every_op),
+        cmocka_unit_test(timings_count_bytes_and_flops),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     wn_string_free(&heard.text);

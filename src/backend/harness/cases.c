@@ -1,4 +1,5 @@
-/* The cases. Each op's scene explains its words, and sequences.c those that place the rows. */
+/* The cases. Each op's scene explains its words, and sequences.c those that place the rows. A prompt that names no rows
+ * has as many as the back end prefers. */
 #include "backend/harness/cases.h"
 
 /* Qwen3.8-Flash-Next. */
@@ -126,10 +127,18 @@ const char *const wn_further_cases[] = {
     "experts {decode rows=1 used=10|decode rows=7 used=2|prompt rows=130 used=2} of=512 " REAL_EXPERT
     " {gate=Q2_0|gate=IQ2_S down=IQ4_NL|gate=Q4_K down=Q5_1}",
     "sum_experts {decode rows=48|prompt rows=1|prompt rows=300} {used=10 cols=2560|used=1 cols=32|used=32 cols=96}",
+
+    /* Whole chunks. */
+    "project prompt cols=512 out=256,48 types=Q4_K,BF16",
+    "hyper_read prompt width=128 down=BF16 inject=BF16 write",
+    "select_blocks prompt end=32768 checked=7 f16 " REAL_INDEX " ties",
+    "attend prompt end=9000 checked=7 f16 heads=12,1 dim=256 top=512",
+    "route prompt used=10 of=512 type=BF16",
+    "experts prompt used=10 of=512 cols=128 hidden=64 gate=Q2_0",
     NULL,
 };
 
-/* A prompt has as many rows as the back end prefers. The types are those of the published mixes. */
+/* The types are those of the published mixes. */
 #define STEPS "{decode rows=1|decode rows=4|prompt}"
 #define DECODES "{decode rows=1|decode rows=4} end={4096|131072}"
 #define DENSE_TYPES "{Q3_K|IQ3_S|IQ4_XS|Q4_K|Q5_K|Q6_K|Q8_0|BF16}"

@@ -6,7 +6,7 @@
 #include "backend/harness/cases.h"
 #include "backend/harness/trials.h"
 
-enum { MAX_FORMS = 48, TWIN_THREADS = 3, CUSTOM_PROMPT_ROWS = 65 };
+enum { MAX_FORMS = 48, TWIN_THREADS = 3 };
 
 /* What the reference may spend on a case, at about 1e9 a second, and the most that a precise back end is given. */
 #define QUICK_FLOPS 2e6
@@ -157,7 +157,8 @@ static void check_form(checker *c, form *f, open_case *current) {
 static bool check_case(void *context, const char *name) {
     checker *c = context;
     open_case current = {0};
-    current.prepared = !wn_scene_declare(&current.scene, name, false, CUSTOM_PROMPT_ROWS, &current.failure);
+    int chunk = c->forms[0].subject.backend->preferred_chunk;
+    current.prepared = !wn_scene_declare(&current.scene, name, false, chunk, &current.failure);
     if (!current.prepared) wn_scene_limit_reference(&current.scene, c->harness->quick ? QUICK_FLOPS : FULL_FLOPS);
     for (int i = 0; i < c->form_count && !c->device_lost; i++) check_form(c, &c->forms[i], &current);
     wn_truth_free(&current.truth, &current.scene);

@@ -200,18 +200,17 @@ static void bind(const wn_array *array, wn_ref ref) {
     for (size_t i = 0; i < WN_COUNT(array->refs) && array->refs[i]; i++) *array->refs[i] = ref;
 }
 
-static wn_step shape_step(const wn_scene *scene, wn_backend *backend, int first, int count, int context) {
+wn_step wn_shape_step(const wn_scene *scene, wn_backend *backend, int rows, int first_position, int context) {
     return (wn_step){.backend = backend,
                      .kind = scene->kind,
-                     .rows = count,
-                     .first_position = scene->kind == WN_STEP_PROMPT ? wn_position_of(scene, first) : 0,
+                     .rows = rows,
+                     .first_position = scene->kind == WN_STEP_PROMPT ? first_position : 0,
                      .context = context};
 }
 
-size_t wn_rehearse(wn_scene *scene, wn_backend *backend, int first, int count, int context) {
+size_t wn_rehearse(wn_scene *scene, wn_step step) {
     static const wn_buffer unplaced = {.kind = WN_MEMORY_DEVICE};
     size_t peak = 0;
-    wn_step step = shape_step(scene, backend, first, count, context);
     step.row_table = step.scratch = (wn_ref){&unplaced, 0};
     step.scratch_peak = &peak;
     for (int i = 0; i < scene->array_count; i++) bind(&scene->arrays[i], step.scratch);
@@ -220,8 +219,9 @@ size_t wn_rehearse(wn_scene *scene, wn_backend *backend, int first, int count, i
 }
 
 wn_step wn_rig_stage(wn_rig *rig, const wn_trial *trial, int first, int count) {
-    wn_step step = shape_step(rig->scene, rig->subject->backend, first, count, trial->context);
-    step.scratch_limit = wn_rehearse(rig->scene, step.backend, first, count, step.context);
+    wn_step step =
+        wn_shape_step(rig->scene, rig->subject->backend, count, wn_position_of(rig->scene, first), trial->context);
+    step.scratch_limit = wn_rehearse(rig->scene, step);
     for (int i = 0; i < rig->scene->array_count; i++) {
         if (rig->scene->arrays[i].per_row) place_array(rig, trial, i, first, count);
     }

@@ -50,8 +50,11 @@ typedef struct wn_rig {
     bool loaded;
 } wn_rig;
 
-/* The scratch that a step of these rows takes. Needs no rig, and leaves the scene's op bound to no memory. */
-size_t wn_rehearse(wn_scene *scene, wn_backend *backend, int first, int count, int context);
+/* A step of the scene's kind, with no memory. */
+wn_step wn_shape_step(const wn_scene *scene, wn_backend *backend, int rows, int first_position, int context);
+
+/* The scratch that the op takes in such a step. Needs no rig, and leaves the op bound to no memory. */
+size_t wn_rehearse(wn_scene *scene, wn_step step);
 
 /* Puts in place what outlasts a step, as it is at the start. */
 void wn_rig_load(wn_rig *rig, const wn_trial *trial);

@@ -96,17 +96,18 @@ static void repeat_in_every_way(session *s, wn_trial whole) {
     if (scene->kind == WN_STEP_DECODE) repeat_decoding(s, whole);
 }
 
-/* The planner rehearses only the largest step. */
+/* The planner rehearses only the largest step, at the end of the largest context. */
 static void inspect_plan(session *s) {
     wn_scene *scene = s->ask.scene;
     wn_backend *backend = s->ask.subject->backend;
-    int context = wn_larger_context(scene);
-    size_t planned = wn_rehearse(scene, backend, 0, scene->rows, context);
-    for (int rows = scene->rows; rows > 0; rows = rows > WN_DECODE_ROWS ? rows / 2 : rows - 1) {
-        size_t needed = wn_rehearse(scene, backend, 0, rows, scene->context);
+    int most = scene->kind == WN_STEP_DECODE ? WN_DECODE_ROWS : scene->rows, context = wn_larger_context(scene);
+    size_t planned = wn_rehearse(scene, wn_shape_step(scene, backend, most, context - most, context));
+    for (int rows = most; rows > 0; rows = rows > WN_DECODE_ROWS ? rows * 3 / 4 : rows - 1) {
+        int position = rows % 2 ? 0 : scene->runs[0].position;
+        size_t needed = wn_rehearse(scene, wn_shape_step(scene, backend, rows, position, position + rows));
         if (needed <= planned) continue;
-        wn_string_printf(s->ask.findings, "scratch: %d rows in a context of %d take %zu bytes, but %d in %d only %zu\n",
-                         rows, scene->context, needed, scene->rows, context, planned);
+        wn_string_printf(s->ask.findings, "scratch: %d rows at %d take %zu bytes, but %d rows ending at %d only %zu\n",
+                         rows, position, needed, most, context, planned);
         break;
     }
     finish_work(s, s->ask.subject);
