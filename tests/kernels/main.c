@@ -67,7 +67,7 @@ static void prepare_for_the_worst(const char *name, int group) {
 
 static void start_again(void) {
     alarm(0);
-    execvp(run.argv[0], run.argv);
+    execv(run.argv[0], run.argv);
     _exit(EXIT_FAILURE);
 }
 
@@ -88,7 +88,11 @@ static void resume(void) {
 
     const struct sigaction action = {.sa_handler = on_fatal_signal, .sa_flags = SA_NODEFER};
     const int fatal[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGALRM};
-    for (size_t i = 0; i < WN_COUNT(fatal); i++) sigaction(fatal[i], &action, NULL);
+    for (size_t i = 0; i < WN_COUNT(fatal); i++) {
+        struct sigaction before;
+        if (sigaction(fatal[i], NULL, &before) == 0 && before.sa_handler == SIG_DFL) /* a sanitizer's says more */
+            sigaction(fatal[i], &action, NULL);
+    }
 }
 
 /* ---- Listening ---- */

@@ -18,7 +18,7 @@ void wn_fill_normal(const wn_scene *scene, const wn_array *array, size_t unit, u
     if (!scene->outliers || !array->per_row || array->role != WN_READ) return;
     if (unit % 4 == 2) memset(out, 0, array->unit_bytes);
     if (unit % 4 != 1) return;
-    for (size_t i = wn_random(seed, count) % WN_MIN(count, 29); i < count; i += 29) values[i] *= 2e7f;
+    for (size_t i = wn_random(seed, count) % 29; i < count; i += 29) values[i] *= 2e7f;
 }
 
 void wn_fill_small_integers(const wn_scene *scene, const wn_array *array, size_t unit, uint64_t seed, void *out) {

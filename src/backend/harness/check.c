@@ -6,7 +6,7 @@
 #include "backend/harness/cases.h"
 #include "backend/harness/trials.h"
 
-enum { MAX_FORMS = 48, TWIN_THREADS = 3 };
+enum { MAX_FORMS = 48, TWIN_THREADS = 3, SWITCHES_LENGTH = 512 };
 
 /* What the reference may spend on a case, at about 1e9 a second, and the most that a precise back end is given. */
 #define QUICK_FLOPS 2e6
@@ -14,7 +14,7 @@ enum { MAX_FORMS = 48, TWIN_THREADS = 3 };
 #define PRECISE_FLOPS 6e7
 
 typedef struct form {
-    char label[96];
+    char label[96], switches[SWITCHES_LENGTH];
     bool precise;
     wn_subject subject, twin; /* the twin is open only on a back end that has threads */
     bool told_of[WN_OP_COUNT];
@@ -37,14 +37,15 @@ static void close_last_form(checker *c) {
     wn_subject_close(&last->twin);
 }
 
-static bool add_form(checker *c, const char *label, bool precise, const char *switches, winnow_error *error) {
+static bool add_form(checker *c, const char *label, const char *switches, bool precise, winnow_error *error) {
     if (c->form_count == MAX_FORMS) return WN_FAIL(error, WINNOW_ERROR_UNSUPPORTED, "too many rollback switches");
     form *added = &c->forms[c->form_count++];
     *added = (form){.precise = precise};
-    snprintf(added->label, sizeof added->label, "%s%s", switches ? "without " : "", label);
+    snprintf(added->label, sizeof added->label, "%s%.80s", *switches ? "without " : "", label);
+    snprintf(added->switches, sizeof added->switches, "%s", switches);
     wn_backend_options options = c->harness->options;
     wn_string disable = {0};
-    wn_string_printf(&disable, "%s,%s", options.disable ? options.disable : "", switches ? switches : "");
+    wn_string_printf(&disable, "%s,%s", options.disable ? options.disable : "", switches);
     options.disable = disable.data;
     options.precise = precise;
     bool opened = wn_string_check(&disable, error) && wn_subject_open(&added->subject, c->harness, &options, error);
@@ -55,35 +56,44 @@ static bool add_form(checker *c, const char *label, bool precise, const char *sw
     return opened;
 }
 
-static bool last_form_is_new(const checker *c) {
-    const char *description = c->forms[c->form_count - 1].subject.backend->description;
-    for (int i = 0; i < c->form_count - 1; i++) {
+/* Whether the back end describes this form as it does none before it. */
+static bool is_new(const checker *c, int index) {
+    const char *description = c->forms[index].subject.backend->description;
+    for (int i = 0; i < index; i++) {
         if (strcmp(c->forms[i].subject.backend->description, description) == 0) return false;
     }
     return true;
 }
 
-/* Each switch alone, and all of them. Switches that uncover one another, as instruction sets do, are also turned off
- * in the order of their list for as long as the back end describes itself anew. */
-static bool add_variants(checker *c, const wn_switch *switches, winnow_error *error) {
-    wn_string so_far = {0};
-    bool added = true;
-    for (const wn_switch *next = switches; added && next->name; next++) {
-        wn_string_printf(&so_far, "%s%s", next == switches ? "" : ",", next->name);
-        added = wn_string_check(&so_far, error) && add_form(c, next->name, false, next->name, error);
-        if (!added || next == switches) continue;
-        added = add_form(c, next[1].name ? so_far.data : "any", false, so_far.data, error);
-        if (added && next[1].name && !last_form_is_new(c)) close_last_form(c);
+/* Switches can uncover one another, as instruction sets do: whatever is new gets each further switch turned off. */
+static bool add_combinations(checker *c, const wn_switch *switches, winnow_error *error) {
+    for (int i = 1; i < c->form_count; i++) {
+        for (const wn_switch *next = switches; next->name && is_new(c, i); next++) {
+            char both[SWITCHES_LENGTH];
+            if (snprintf(both, sizeof both, "%s,%s", c->forms[i].switches, next->name) >= (int)sizeof both) continue;
+            if (!add_form(c, both, both, false, error)) return false;
+            if (!is_new(c, c->form_count - 1)) close_last_form(c);
+        }
     }
-    wn_string_free(&so_far);
-    return added;
+    return true;
+}
+
+static bool add_variants(checker *c, const wn_switch *switches, winnow_error *error) {
+    char all[SWITCHES_LENGTH] = "";
+    int count = 0;
+    for (; switches[count].name; count++) {
+        const char *name = switches[count].name;
+        snprintf(all + strlen(all), sizeof all - strlen(all), "%s,", name);
+        if (!add_form(c, name, name, false, error)) return false;
+    }
+    return add_combinations(c, switches, error) && (count < 2 || add_form(c, "any", all, false, error));
 }
 
 static bool open_forms(checker *c, winnow_error *error) {
     const wn_harness *harness = c->harness, plain = {.kind = &wn_reference_kind};
     if (!wn_subject_open(&c->reference, &plain, &plain.options, error)) return false;
     if (wn_pool_threads(harness->options.pool) == 1 && !(c->twin_pool = wn_pool_new(TWIN_THREADS, error))) return false;
-    if (!add_form(c, "fast", false, NULL, error) || !add_form(c, "precise", true, NULL, error)) return false;
+    if (!add_form(c, "fast", "", false, error) || !add_form(c, "precise", "", true, error)) return false;
     return !harness->variants || !harness->kind || add_variants(c, harness->kind->switches, error);
 }
 

@@ -89,13 +89,11 @@ static void fence(const wn_placement *place, bool closed) {
     const wn_buffer *buffer = &place->buffer;
     if (!buffer->host || !place->start) return;
     size_t end = place->start + WN_ROUND_UP(place->bytes, WN_ALIGN), after = place->start + place->bytes + GUARD - end;
-    if (closed) {
-        ASAN_POISON_MEMORY_REGION(buffer->host, GUARD);
-        ASAN_POISON_MEMORY_REGION(buffer->host + end, after);
-    } else {
-        ASAN_UNPOISON_MEMORY_REGION(buffer->host, GUARD);
-        ASAN_UNPOISON_MEMORY_REGION(buffer->host + end, after);
-    }
+    ASAN_UNPOISON_MEMORY_REGION(buffer->host, GUARD);
+    ASAN_UNPOISON_MEMORY_REGION(buffer->host + end, after);
+    if (!closed) return;
+    ASAN_POISON_MEMORY_REGION(buffer->host, GUARD);
+    ASAN_POISON_MEMORY_REGION(buffer->host + end, after);
 }
 
 static void inspect_guards(wn_rig *rig, const wn_placement *place, const char *name, wn_string *findings) {

@@ -22,8 +22,9 @@ typedef struct timer {
     bool device_lost;
 } timer;
 
-static double traffic_of(const wn_array *array) {
-    if (array->target) return 0;
+/* The few rows of a decode step stay in the cache. */
+static double traffic_of(const wn_scene *scene, const wn_array *array) {
+    if (array->target || (array->per_row && scene->kind == WN_STEP_DECODE)) return 0;
     return array->traffic ? array->traffic : (double)wn_array_bytes(array) * (array->role == WN_UPDATED ? 2 : 1);
 }
 
@@ -32,7 +33,7 @@ static int count_copies(const wn_scene *scene, wn_backend *backend) {
     double moved = 1, held = 1, rows = 0;
     for (const wn_array *array = scene->arrays; array < scene->arrays + scene->array_count; array++) {
         *(array->per_row ? &rows : &held) += (double)wn_array_bytes(array);
-        if (!array->per_row) moved += fmin(traffic_of(array), (double)wn_array_bytes(array));
+        if (!array->per_row) moved += fmin(traffic_of(scene, array), (double)wn_array_bytes(array));
     }
     double room = 0.8 * (double)backend->device.free_bytes(backend) - rows;
     if (held > room) return 0;
@@ -101,7 +102,7 @@ static bool time_scene(timer *t, wn_scene *scene, int copies, wn_outcome *outcom
     }
     outcome->rows = scene->rows;
     outcome->flops = scene->flops;
-    for (int i = 0; i < scene->array_count; i++) outcome->bytes += traffic_of(&scene->arrays[i]);
+    for (int i = 0; i < scene->array_count; i++) outcome->bytes += traffic_of(scene, &scene->arrays[i]);
     outcome->floor_seconds = fmax(outcome->bytes / t->ceilings.bytes_per_second, outcome->flops / t->ceilings.flops);
     return true;
 }

@@ -16,7 +16,7 @@ static int sampled_row(const wn_scene *scene, int index) {
     int spans = scene->reference_rows - 2, between = scene->rows - 2;
     if (index == 0 || index > spans) return index ? scene->rows - 1 : 0;
     int first = (int)((int64_t)(index - 1) * between / spans), end = (int)((int64_t)index * between / spans);
-    return 1 + first + (int)(wn_random(scene->context, index) % (end - first));
+    return 1 + first + (int)(wn_random_uniform(scene->context, index) * (end - first));
 }
 
 static int computed_row(const wn_scene *scene, int index) {
