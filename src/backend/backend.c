@@ -34,13 +34,22 @@ bool wn_switched_off(const wn_backend_options *options, const char *name) {
     return false;
 }
 
+const wn_switch wn_common_switches[] = {
+    {"trained-rounding", "DeepSeek's FP8 and FP4 rounding of cached rows and index queries, as it was trained"},
+    {"packed-cache", "DeepSeek's rounded rows kept packed, not as f16"},
+    {0},
+};
+
+static bool is_among(const wn_switch *known, const char *word, size_t length) {
+    while (known->name && !is_word(known->name, word, length)) known++;
+    return known->name != NULL;
+}
+
 static bool is_switch(const char *word, size_t length) {
     for (const wn_backend_kind *const *kind = wn_backend_kinds(); *kind; kind++) {
-        for (const wn_switch *known = (*kind)->switches; known->name; known++) {
-            if (is_word(known->name, word, length)) return true;
-        }
+        if (is_among((*kind)->switches, word, length)) return true;
     }
-    return false;
+    return is_among(wn_common_switches, word, length);
 }
 
 static bool check_switches(const char *list, winnow_error *error) {

@@ -65,6 +65,9 @@ typedef struct wn_switch {
     const char *meaning;
 } wn_switch;
 
+/* Those that mean the same on every device. */
+extern const wn_switch wn_common_switches[];
+
 typedef struct wn_backend_kind {
     const char *name;          /* as --device spells it */
     const wn_switch *switches; /* ends with {0} */

@@ -8,7 +8,7 @@
 #ifndef WN_BACKEND_OPS_H
 #define WN_BACKEND_OPS_H
 
-#include "backend/step.h"
+#include "backend/latent.h"
 
 /* Limits on geometry, which models check as they load, so that kernels may rely on them. Every width and head size is
  * a multiple of 32. */
@@ -20,7 +20,7 @@ enum {
     WN_MAX_EXPERTS = 1024,
     WN_MAX_EXPERTS_USED = 32,
     WN_MAX_SELECTED_BLOCKS = 2048,
-    WN_MAX_PRODUCTS = 6,
+    WN_MAX_PRODUCTS = 8,
 };
 
 /* ---- Rows and products ---- */
@@ -51,14 +51,16 @@ typedef struct wn_project_op {
     wn_product products[WN_MAX_PRODUCTS];
     int count;
     bool accumulate; /* add to the outputs */
+    int groups;      /* if above 1: there is one product, x is [groups][cols], and each has an equal run of its rows */
 } wn_project_op;
 
-/* down . (silu(gate . x) * (up . x)) */
+/* down . (silu(gate . x) * (up . x)). A `limit` above 0 caps gate . x, and bounds up . x on both sides. */
 typedef struct wn_feed_forward_op {
     wn_ref x, out; /* [gate.cols], [down.rows] */
     wn_weight gate, up, down;
     wn_weight valve; /* optional, one row: the result is scaled by sigmoid(valve . x) */
     bool accumulate;
+    float limit;
 } wn_feed_forward_op;
 
 /* ---- Hyper-connections ---- */
@@ -83,6 +85,31 @@ typedef struct wn_hyper_read_op {
     wn_ref x;      /* [width] */
     wn_ref shares; /* [streams], given an `inject`; may be write.shares */
 } wn_hyper_read_op;
+
+/* DeepSeek's manifold-constrained hyper-connections mix the streams too:
+ * residual'[j] = post[j] * y + sum over i of C[i][j] * residual[i]. */
+typedef struct wn_manifold_write_op {
+    wn_ref residual; /* [streams][width] */
+    wn_ref y;        /* [width] */
+    wn_ref mixing;   /* post[streams], then C[streams][streams] */
+    int streams, width;
+} wn_manifold_write_op;
+
+/* [pre | post | C] = scale * mixer . N(the whole residual; 1) + base, each part with its own scale.
+ * x = N(sum over i of (sigmoid(pre[i]) + floor) * residual[i]; gain);  post = 2 sigmoid(post).
+ * C's rows are softmaxed and `floor` is added. Then its columns, rows, columns and so on are each divided by their sum
+ * plus `floor`, until the columns have been `iterations` times. */
+typedef struct wn_manifold_read_op {
+    wn_manifold_write_op write; /* as in wn_hyper_read_op */
+    wn_weight mixer;            /* streams * (2 + streams) rows; or `streams` rows, for `pre` alone */
+    wn_ref base;                /* [mixer.rows] */
+    wn_ref scales;              /* [3], or [1] */
+    wn_ref gain;                /* [width] */
+    float epsilon, floor;
+    int iterations;
+    wn_ref x;      /* [width] */
+    wn_ref mixing; /* written unless there is `pre` alone; may be write.mixing */
+} wn_manifold_read_op;
 
 /* Mixes a row's n-gram embedding, already projected, into the residual. For each stream:
  * s = N(key; key_gain) . N(residual; query_gain) / sqrt(width);  v = sigmoid(sign(s) sqrt(max(|s|, 1e-6))) * value;
@@ -152,6 +179,7 @@ typedef struct wn_select_blocks_op {
     wn_head_prep prep;
     wn_index_layout index;
     wn_ref blocks; /* int32 [top], ascending, then -1 as padding */
+    wn_ref scores; /* optional, for checks: [step.context / index.block], of which those seen are written */
 } wn_select_blocks_op;
 
 /* softmax(q . k / sqrt(dim)) v over cells that append_kv has written. Query head h uses cache head
@@ -168,6 +196,62 @@ typedef struct wn_attend_op {
     wn_ref out; /* [heads][dim] */
 } wn_attend_op;
 
+/* ---- Attention over latent rows ----
+ *
+ * Rotation takes `frequencies` [rotated / 2], with angles as in wn_head_prep. A latent row is always used as it is
+ * stored, in the step that makes it too. */
+
+/* A row that ends a block writes the block's latent row. Channel by channel, it is the sum of the slots' values under
+ * the softmax of their gate + bias[position mod block]; then N(.; gain), rotated to the block's first position, and
+ * rounded. The slots are the block's tokens. With `overlap`, a token has two halves: the slots are the first halves of
+ * the block before, if there is one, and the second halves of this block. */
+typedef struct wn_compress_op {
+    wn_ref values, gates; /* [width], which is dim, or twice that with `overlap` */
+    wn_ref bias;          /* [latents.block][width] */
+    wn_ref gain;          /* [dim] */
+    float epsilon;
+    wn_ref frequencies;
+    bool overlap;
+    wn_latent_layout latents;
+    wn_ring ring; /* of float32 [values | gates]; it holds one block, or two with `overlap` */
+} wn_compress_op;
+
+/* As wn_select_blocks_op, with score = sum over heads of weights[h] * relu(q[h] . key), which may be negative.
+ * Queries are rotated, and then rounded and narrowed as the keys were. */
+typedef struct wn_select_latents_op {
+    wn_ref q;       /* [heads][dim] */
+    wn_ref weights; /* [heads] */
+    int heads, top;
+    wn_ref frequencies;
+    wn_latent_layout keys;
+    wn_ref blocks, scores;
+} wn_select_latents_op;
+
+/* The selection of both select ops by itself, so that it can be held to scores that differ in one bit. -0 equals 0. */
+typedef struct wn_top_k_op {
+    wn_ref scores; /* [width] */
+    int width, top;
+    wn_ref chosen; /* int32 [top], ascending, then -1 as padding */
+} wn_top_k_op;
+
+/* A token's latent row is N(kv; kv_gain), rotated and rounded; a head's query is N(q; 1), rotated. One softmax of
+ * query . row / sqrt(dim) covers the last window.capacity tokens, the row's own included; the listed blocks or, with no
+ * list, all (position + 1) / block of them; and the head's sink, a logit that has no row. The result is rotated back.
+ */
+typedef struct wn_attend_latents_op {
+    wn_ref q, out;  /* [heads][dim] */
+    wn_ref kv;      /* [dim] */
+    wn_ref kv_gain; /* [dim] */
+    wn_ref sinks;   /* [heads] */
+    int heads;
+    float epsilon;
+    wn_ref frequencies;
+    wn_latent_layout latents; /* its format is the window's too; a block of 0 means the window alone */
+    wn_ring window;
+    wn_ref blocks; /* optional, as select_latents leaves it */
+    int top;
+} wn_attend_latents_op;
+
 /* ---- Experts ---- */
 
 /* The `used` largest of router . x, the largest first and the lower index winning a tie, and their softmax. Choices
@@ -178,6 +262,14 @@ typedef struct wn_route_op {
     int used;
     wn_ref choices; /* int32 [used] */
     wn_ref shares;  /* [used] */
+
+    /* DeepSeek's form, if `scale` is above 0: p = sqrt(softplus(router . x)). The choices are the largest p + bias, or
+     * the token's row of `table`, which may repeat an expert. Shares are scale * p / (the choices' sum of p + 1e-20).
+     */
+    float scale;
+    wn_ref bias;   /* optional, [router.rows] */
+    wn_ref table;  /* optional, int32 [vocabulary][used], all valid */
+    wn_ref tokens; /* int32, one a row */
 } wn_route_op;
 
 /* Where one expert's matrices are. With no `gate`, the expert is left out. */
@@ -194,6 +286,7 @@ typedef struct wn_experts_op {
     int experts, used;
     wn_weight gate, up, down; /* one expert's shapes and types; their `data` is absent */
     wn_ref out;               /* [used][down.rows] */
+    float limit;              /* as in wn_feed_forward_op */
 } wn_experts_op;
 
 /* y += shares[i] * outputs[i], in the order of choice. */
@@ -211,12 +304,18 @@ typedef struct wn_ops {
     void (*feed_forward)(const wn_step *step, const wn_feed_forward_op *op);
     void (*hyper_write)(const wn_step *step, const wn_hyper_write_op *op);
     void (*hyper_read)(const wn_step *step, const wn_hyper_read_op *op);
+    void (*manifold_write)(const wn_step *step, const wn_manifold_write_op *op);
+    void (*manifold_read)(const wn_step *step, const wn_manifold_read_op *op);
     void (*ngram_mix)(const wn_step *step, const wn_ngram_mix_op *op);
     void (*delta_net)(const wn_step *step, const wn_delta_net_op *op);
     void (*append_kv)(const wn_step *step, const wn_append_kv_op *op);
     void (*append_index)(const wn_step *step, const wn_append_index_op *op);
     void (*select_blocks)(const wn_step *step, const wn_select_blocks_op *op);
     void (*attend)(const wn_step *step, const wn_attend_op *op);
+    void (*compress)(const wn_step *step, const wn_compress_op *op);
+    void (*select_latents)(const wn_step *step, const wn_select_latents_op *op);
+    void (*top_k)(const wn_step *step, const wn_top_k_op *op);
+    void (*attend_latents)(const wn_step *step, const wn_attend_latents_op *op);
     void (*route)(const wn_step *step, const wn_route_op *op);
     void (*experts)(const wn_step *step, const wn_experts_op *op);
     void (*sum_experts)(const wn_step *step, const wn_sum_experts_op *op);

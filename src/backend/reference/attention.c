@@ -1,9 +1,14 @@
-/* The paged caches, block selection and attention. */
-#include <stdlib.h>
+/* The paged caches of keys and values, and attention over them. */
 #include <string.h>
 
 #include "backend/reference/reference.h"
 #include "base/half.h"
+
+void wn_reference_rotate(float *first, float *second, int position, float frequency) {
+    double angle = (float)position * frequency, a = *first, b = *second;
+    *first = (float)(a * cos(angle) - b * sin(angle));
+    *second = (float)(a * sin(angle) + b * cos(angle));
+}
 
 void wn_reference_prepare_head(const wn_head_prep *prep, const float *head, int dim, int position, float *out) {
     if (prep->gain.buffer)
@@ -13,9 +18,7 @@ void wn_reference_prepare_head(const wn_head_prep *prep, const float *head, int 
     const float *frequencies = wn_ref_pointer(prep->frequencies);
     for (int i = 0; i < prep->pairs; i++) {
         int first = prep->adjacent ? 2 * i : i, second = first + (prep->adjacent ? 1 : prep->pairs);
-        double angle = (float)position * frequencies[i], a = out[first], b = out[second];
-        out[first] = (float)(a * cos(angle) - b * sin(angle));
-        out[second] = (float)(a * sin(angle) + b * cos(angle));
+        wn_reference_rotate(&out[first], &out[second], position, frequencies[i]);
     }
 }
 
@@ -23,7 +26,7 @@ static uint16_t saturate_to_f16(float value) {
     return wn_to_f16(fabsf(value) > WN_F16_MAX ? copysignf(WN_F16_MAX, value) : value);
 }
 
-static void store_floats(wn_cache_type type, const float *values, int count, void *to) {
+void wn_reference_store_floats(wn_cache_type type, const float *values, int count, void *to) {
     if (type == WN_CACHE_F32)
         memcpy(to, values, count * sizeof *values);
     else
@@ -37,7 +40,7 @@ static void load_floats(wn_cache_type type, const void *from, int count, float *
 void wn_reference_store_cell(const wn_kv_layout *kv, size_t plane, const wn_row *row, int head, const float *values) {
     uint8_t *start = wn_row_page(row, row->position) + plane, *cell = start + wn_kv_cell(kv, head, row->position);
     if (kv->type != WN_CACHE_INT8) {
-        store_floats(kv->type, values, kv->dim, cell);
+        wn_reference_store_floats(kv->type, values, kv->dim, cell);
         return;
     }
     uint16_t *scales = (uint16_t *)(start + wn_kv_scales(kv, head, row->position));
@@ -85,50 +88,10 @@ void wn_reference_append_index(const wn_step *step, const wn_append_index_op *op
             for (int i = 0; i < dim; i++) key[i] += wn_history_row(step, &history, row, back)[i] / (float)block;
         }
         wn_reference_prepare_head(&op->prep, key, dim, at->position + 1 - block, key);
-        store_floats(op->index.type, key, dim,
-                     wn_row_page(at, at->position) + wn_index_key(&op->index, at->position / block));
+        wn_reference_store_floats(op->index.type, key, dim,
+                                  wn_row_page(at, at->position) + wn_index_key(&op->index, at->position / block));
     }
     wn_history_save(step, &history);
-}
-
-int wn_reference_block_scores(const wn_step *step, const wn_select_blocks_op *op, int row, double *scores) {
-    const wn_row *at = wn_step_row(step, row);
-    int dim = op->index.dim, visible = (at->position + 1) / op->index.block;
-    memset(scores, 0, visible * sizeof *scores);
-    for (int head = 0; head < op->heads; head++) {
-        float query[WN_MAX_HEAD_DIM], key[WN_MAX_HEAD_DIM];
-        wn_reference_prepare_head(&op->prep, wn_floats(op->q, (size_t)row * op->heads + head, dim), dim, at->position,
-                                  query);
-        for (int b = 0; b < visible; b++) {
-            load_floats(op->index.type, wn_row_page(at, b * op->index.block) + wn_index_key(&op->index, b), dim, key);
-            scores[b] += fmax(wn_reference_dot(query, key, dim), 0);
-        }
-    }
-    return visible;
-}
-
-static int descending(const void *a, const void *b) {
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x < y) - (x > y);
-}
-
-void wn_reference_select_blocks(const wn_step *caller, const wn_select_blocks_op *op) {
-    wn_step step = *caller;
-    double *scores = wn_scratch_take(&step, step.context / op->index.block * sizeof(double));
-    double *sorted = wn_scratch_take(&step, step.context / op->index.block * sizeof(double));
-    if (!wn_step_proceed(&step)) return;
-    for (int row = 0; row < step.rows; row++) {
-        int visible = wn_reference_block_scores(&step, op, row, scores), wanted = WN_MIN(visible, op->top), kept = 0;
-        memcpy(sorted, scores, visible * sizeof *scores);
-        qsort(sorted, visible, sizeof *sorted, descending);
-        int ties = 0; /* how many blocks with the lowest winning score there is room for */
-        for (int i = 0; i < wanted; i++) ties += sorted[i] == sorted[wanted - 1];
-        int32_t *blocks = (int32_t *)wn_ref_pointer(op->blocks) + (size_t)row * op->top;
-        for (int b = 0; b < visible; b++) {
-            if (scores[b] > sorted[wanted - 1] || (scores[b] == sorted[wanted - 1] && ties-- > 0)) blocks[kept++] = b;
-        }
-        while (kept < op->top) blocks[kept++] = -1;
-    }
 }
 
 /* The positions that a row attends to; returns how many. */

@@ -8,10 +8,6 @@ static void scale_to_unit(float *head, int dim, double factor) {
     for (int i = 0; i < dim; i++) head[i] = (float)(head[i] * scale);
 }
 
-static double softplus(double x) {
-    return fmax(x, 0) + log1p(exp(-fabs(x)));
-}
-
 /* Advances one head's matrix by a row, and gives S^T q. */
 static void advance(float *matrix, int dim, const float *q, const float *k, const float *v, double decay, double beta,
                     float *out) {
@@ -48,7 +44,7 @@ void wn_reference_delta_net(const wn_step *caller, const wn_delta_net_op *op) {
         }
         for (size_t h = 0; h < (size_t)heads; h++) {
             size_t head = (size_t)row * heads + h, key_head = h % op->key_heads;
-            double decay = exp(rate[h] * softplus((double)*wn_floats(op->alpha, head, 1) + rate_bias[h]));
+            double decay = exp(rate[h] * wn_softplus((double)*wn_floats(op->alpha, head, 1) + rate_bias[h]));
             const float *gate = wn_floats(op->gate, head, dim);
             float *out = wn_floats(op->out, head, dim);
             advance(matrices + h * dim * dim, dim, q + key_head * dim, k + key_head * dim, v + h * dim, decay,

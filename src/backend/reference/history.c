@@ -31,3 +31,27 @@ void wn_reference_convolve(const wn_step *step, const wn_history *history, int r
         out[channel] = (float)wn_silu(sum);
     }
 }
+
+static size_t ring_slot(const wn_ring_input *input, int position) {
+    return input->ring.offset + position % input->ring.capacity * input->row_bytes;
+}
+
+const void *wn_ring_row(const wn_step *step, const wn_ring_input *input, int row, int back) {
+    const wn_row *at = wn_step_row(step, row);
+    if (back <= at->behind) return input->rows + (row - back) * input->row_bytes;
+    return wn_pointer(at->state + ring_slot(input, at->position - back));
+}
+
+void wn_ring_save(const wn_step *step, const wn_ring_input *input) {
+    const wn_ring *ring = &input->ring;
+    for (int row = 0; row < step->rows; row++) {
+        const wn_row *at = wn_step_row(step, row);
+        if (!at->save) continue;
+        if (at->save != at->state)
+            memcpy(wn_pointer(at->save + ring->offset), wn_pointer(at->state + ring->offset),
+                   ring->capacity * input->row_bytes);
+        for (int back = 0; back <= at->behind && back < ring->capacity; back++)
+            memcpy(wn_pointer(at->save + ring_slot(input, at->position - back)), wn_ring_row(step, input, row, back),
+                   input->row_bytes);
+    }
+}

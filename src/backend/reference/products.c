@@ -35,7 +35,7 @@ void wn_reference_multiply(const wn_weight *weight, const void *data, const floa
 
 void wn_reference_normalize(const float *x, const float *gain, int width, float epsilon, float *out) {
     double scale = 1 / sqrt(wn_reference_dot(x, x, width) / width + epsilon);
-    for (int i = 0; i < width; i++) out[i] = (float)(gain[i] * scale * x[i]);
+    for (int i = 0; i < width; i++) out[i] = (float)((gain ? gain[i] : 1) * scale * x[i]);
 }
 
 void wn_reference_embed(const wn_step *step, const wn_embed_op *op) {
@@ -65,21 +65,27 @@ void wn_reference_norm(const wn_step *step, const wn_norm_op *op) {
 
 void wn_reference_project(const wn_step *step, const wn_project_op *op) {
     if (!wn_step_proceed(step)) return;
-    for (int p = 0; p < op->count; p++) {
-        const wn_weight *weight = &op->products[p].weight;
+    int groups = WN_MAX(op->groups, 1);
+    for (const wn_product *product = op->products; product < op->products + op->count; product++) {
+        const wn_weight *weight = &product->weight;
         for (int row = 0; row < step->rows; row++) {
-            const float *x = wn_floats(op->x, row, weight->cols);
-            float *out = wn_floats(op->products[p].out, row, weight->rows);
-            for (int i = 0; i < weight->rows; i++)
+            float *out = wn_floats(product->out, row, weight->rows);
+            for (int i = 0; i < weight->rows; i++) {
+                const float *x = wn_floats(op->x, (size_t)row * groups + i / (weight->rows / groups), weight->cols);
                 out[i] = (float)((op->accumulate ? out[i] : 0) + row_dot(weight, wn_ref_pointer(weight->data), i, x));
+            }
         }
     }
 }
 
-static void gated_hidden(const wn_weight *gate, const wn_weight *up, const wn_expert_slot *at, const float *x,
-                         float *hidden) {
-    for (int i = 0; i < gate->rows; i++)
-        hidden[i] = (float)(wn_silu(row_dot(gate, wn_pointer(at->gate), i, x)) * row_dot(up, wn_pointer(at->up), i, x));
+static void gated_hidden(const wn_weight *gate, const wn_weight *up, const wn_expert_slot *at, float limit,
+                         const float *x, float *hidden) {
+    for (int i = 0; i < gate->rows; i++) {
+        double g = row_dot(gate, wn_pointer(at->gate), i, x), u = row_dot(up, wn_pointer(at->up), i, x);
+        if (limit > 0 && g > limit) g = limit;
+        if (limit > 0 && fabs(u) > limit) u = copysign(limit, u);
+        hidden[i] = (float)(wn_silu(g) * u);
+    }
 }
 
 void wn_reference_feed_forward(const wn_step *caller, const wn_feed_forward_op *op) {
@@ -90,7 +96,7 @@ void wn_reference_feed_forward(const wn_step *caller, const wn_feed_forward_op *
     for (int row = 0; row < step.rows; row++) {
         const float *x = wn_floats(op->x, row, op->gate.cols);
         float *out = wn_floats(op->out, row, op->down.rows);
-        gated_hidden(&op->gate, &op->up, &at, x, hidden);
+        gated_hidden(&op->gate, &op->up, &at, op->limit, x, hidden);
         double valve =
             op->valve.data.buffer ? wn_sigmoid(row_dot(&op->valve, wn_ref_pointer(op->valve.data), 0, x)) : 1;
         for (int i = 0; i < op->down.rows; i++)
@@ -99,27 +105,46 @@ void wn_reference_feed_forward(const wn_step *caller, const wn_feed_forward_op *
     }
 }
 
+static void choose_experts(const double *ranks, int experts, int used, int32_t *choices) {
+    bool taken[WN_MAX_EXPERTS] = {false};
+    for (int i = 0; i < used; i++) {
+        int best = 0;
+        while (taken[best]) best++;
+        for (int expert = best + 1; expert < experts; expert++) {
+            if (!taken[expert] && ranks[expert] > ranks[best]) best = expert;
+        }
+        taken[choices[i] = best] = true;
+    }
+}
+
+static void route_row(const wn_route_op *op, int row, const float *logits) {
+    int32_t *choices = (int32_t *)wn_ref_pointer(op->choices) + (size_t)row * op->used;
+    const int32_t *table = wn_ref_pointer(op->table), *tokens = wn_ref_pointer(op->tokens);
+    const float *bias = wn_ref_pointer(op->bias);
+    bool softmax = !(op->scale > 0);
+    double ranks[WN_MAX_EXPERTS] = {0}, weights[WN_MAX_EXPERTS_USED], total = softmax ? 0 : 1e-20;
+    for (int e = 0; e < op->router.rows; e++)
+        ranks[e] = softmax ? logits[e] : sqrt(wn_softplus(logits[e])) + (bias ? bias[e] : 0);
+    if (table)
+        memcpy(choices, table + (size_t)tokens[row] * op->used, op->used * sizeof *choices);
+    else
+        choose_experts(ranks, op->router.rows, op->used, choices);
+    for (int i = 0; i < op->used; i++) {
+        double logit = logits[choices[i]];
+        total += weights[i] = softmax ? exp(logit - logits[choices[0]]) : sqrt(wn_softplus(logit));
+    }
+    for (int i = 0; i < op->used; i++)
+        wn_floats(op->shares, row, op->used)[i] = (float)((softmax ? 1 : op->scale) * weights[i] / total);
+}
+
 void wn_reference_route(const wn_step *caller, const wn_route_op *op) {
     wn_step step = *caller;
     float *logits = wn_scratch_take(&step, op->router.rows * sizeof(float));
     if (!wn_step_proceed(&step)) return;
     for (int row = 0; row < step.rows; row++) {
-        int32_t *choices = (int32_t *)wn_ref_pointer(op->choices) + (size_t)row * op->used;
-        float *shares = wn_floats(op->shares, row, op->used);
         wn_reference_multiply(&op->router, wn_ref_pointer(op->router.data), wn_floats(op->x, row, op->router.cols),
                               logits);
-        bool taken[WN_MAX_EXPERTS] = {false};
-        double total = 0;
-        for (int i = 0; i < op->used; i++) {
-            int best = -1;
-            for (int expert = 0; expert < op->router.rows; expert++) {
-                if (!taken[expert] && (best < 0 || logits[expert] > logits[best])) best = expert;
-            }
-            taken[choices[i] = best] = true;
-            total += exp((double)logits[best] - logits[choices[0]]);
-        }
-        for (int i = 0; i < op->used; i++)
-            shares[i] = (float)(exp((double)logits[choices[i]] - logits[choices[0]]) / total);
+        route_row(op, row, logits);
     }
 }
 
@@ -132,7 +157,7 @@ void wn_reference_experts(const wn_step *caller, const wn_experts_op *op) {
     for (int choice = 0; choice < step.rows * op->used; choice++) {
         const wn_expert_slot *slot = &slots[choices[choice]];
         if (!slot->gate) continue;
-        gated_hidden(&op->gate, &op->up, slot, wn_floats(op->x, choice / op->used, op->gate.cols), hidden);
+        gated_hidden(&op->gate, &op->up, slot, op->limit, wn_floats(op->x, choice / op->used, op->gate.cols), hidden);
         wn_reference_multiply(&op->down, wn_pointer(slot->down), hidden, wn_floats(op->out, choice, op->down.rows));
     }
 }
