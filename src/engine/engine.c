@@ -32,7 +32,7 @@ static bool set_up(wn_engine *engine, const wn_gguf *gguf, const winnow_options 
     wn_cache_type cache = options->precise                ? WN_CACHE_F32
                           : options->kv == WINNOW_KV_INT8 ? WN_CACHE_INT8
                                                           : WN_CACHE_F16;
-    engine->network = wn_network_bind(gguf, cache, error);
+    engine->network = wn_network_bind(gguf, cache, options->disable, error);
     engine->pool = engine->network ? wn_pool_new(options->threads, error) : NULL;
     if (!engine->pool) return false;
     engine->backend = wn_backend_open(options->device,

@@ -1,25 +1,28 @@
 /* An expert's logit is the sum of five independent normal terms, whose shares of the variance were fitted to published
- * statistics of Qwen3.8's routers. */
+ * statistics of each family's routers. */
 #include "engine/routing.h"
 
 #include <math.h>
 
+#include "base/buffer.h"
 #include "base/random.h"
 #include "base/system.h"
 
 enum { FIXED, TOPIC, SLOW, FAST, WHITE, TERMS };
 
-static const struct {
+typedef struct fitted_term {
     float share;
     float memory; /* the correlation between one draw and the next */
-    int period;   /* tokens between draws */
-} terms[TERMS] = {
-    [FIXED] = {0.18f, 0, INT32_MAX}, [TOPIC] = {0.26f, 0, 1500}, [SLOW] = {0.14f, 0.94f, 1},
-    [FAST] = {0.29f, 0.39f, 1},      [WHITE] = {0.13f, 0, 1},
-};
+} fitted_term;
+
+static const fitted_term qwen_fit[TERMS] = {{0.18f, 0}, {0.26f, 0}, {0.14f, 0.94f}, {0.29f, 0.39f}, {0.13f, 0}};
+static const fitted_term deepseek_fit[TERMS] = {{0.15f, 0}, {0.20f, 0}, {0.19f, 0.96f}, {0.29f, 0.57f}, {0.17f, 0}};
+static const int tokens_between_draws[TERMS] = {
+    [FIXED] = INT32_MAX, [TOPIC] = 1500, [SLOW] = 1, [FAST] = 1, [WHITE] = 1};
 
 struct wn_routing {
     size_t bytes;
+    const fitted_term *fit;
     uint64_t seed;
     int layers, experts, used, context;
     int drawn, wanted; /* positions */
@@ -41,6 +44,7 @@ wn_routing *wn_routing_new(const wn_network *network, int sequence, int context,
     wn_routing *routing = wn_pages_map(bytes, error);
     if (!routing) return NULL;
     *routing = (wn_routing){.bytes = bytes,
+                            .fit = wn_starts_with(network->architecture, "deepseek") ? deepseek_fit : qwen_fit,
                             .seed = wn_random(1, sequence),
                             .layers = network->layers,
                             .experts = network->experts,
@@ -66,11 +70,12 @@ const int32_t *wn_routing_choices(const wn_routing *routing, int layer, int posi
 static void draw_logits(const wn_routing *routing, int layer, int position, float *logits) {
     for (int term = 0; term < TERMS; term++) {
         float *values = routing->values + ((size_t)layer * TERMS + term) * routing->experts;
-        if (position % terms[term].period == 0) {
+        if (position % tokens_between_draws[term] == 0) {
             /* A model's favourite experts are the same in every sequence. */
             uint64_t seed =
                 wn_random(wn_random(term == FIXED ? 0 : routing->seed, (uint64_t)layer * TERMS + term), position);
-            float memory = position ? terms[term].memory : 0, scale = sqrtf(terms[term].share * (1 - memory * memory));
+            float memory = position ? routing->fit[term].memory : 0,
+                  scale = sqrtf(routing->fit[term].share * (1 - memory * memory));
             for (int e = 0; e < routing->experts; e++)
                 values[e] = memory * values[e] + scale * wn_random_normal(seed, e);
         }

@@ -57,6 +57,7 @@ size_t wn_gguf_length(const wn_gguf *gguf, const char *key); /* 0 if absent */
 bool wn_gguf_int(const wn_gguf *gguf, const char *key, int64_t *value);
 bool wn_gguf_int_at(const wn_gguf *gguf, const char *key, size_t index, int64_t *value);
 bool wn_gguf_number(const wn_gguf *gguf, const char *key, double *value);
+bool wn_gguf_number_at(const wn_gguf *gguf, const char *key, size_t index, double *value);
 bool wn_gguf_texts(const wn_gguf *gguf, const char *key, const wn_text **texts, size_t *count);
 const char *wn_gguf_string(const wn_gguf *gguf, const char *key); /* NUL-terminated, or NULL */
 

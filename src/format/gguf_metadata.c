@@ -153,17 +153,21 @@ bool wn_gguf_int_at(const wn_gguf *gguf, const char *key, size_t index, int64_t 
 }
 
 bool wn_gguf_number(const wn_gguf *gguf, const char *key, double *value) {
+    return wn_gguf_length(gguf, key) == 1 && wn_gguf_number_at(gguf, key, 0, value);
+}
+
+bool wn_gguf_number_at(const wn_gguf *gguf, const char *key, size_t index, double *value) {
     const wn_key *found = find(gguf, key);
-    if (!found || found->count != 1) return false;
+    if (!found || index >= found->count) return false;
     if (found->type == WN_VALUE_F64) {
-        memcpy(value, found->items, sizeof *value);
+        memcpy(value, found->items + index * sizeof *value, sizeof *value);
     } else if (found->type == WN_VALUE_F32) {
         float single;
-        memcpy(&single, found->items, sizeof single);
+        memcpy(&single, found->items + index * sizeof single, sizeof single);
         *value = single;
     } else {
         int64_t integer;
-        if (!wn_key_int(found, &integer)) return false;
+        if (!wn_key_int_at(found, index, &integer)) return false;
         *value = (double)integer;
     }
     return true;

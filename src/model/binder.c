@@ -95,10 +95,17 @@ void wn_bind_divides(wn_binder *binder, const char *part_name, int part, const c
                      part_name, part);
 }
 
-void wn_bind_figure(wn_binder *binder, const char *name, int value) {
+void wn_bind_expert_counts(wn_binder *binder) {
     wn_network *network = binder->network;
-    if (value && network->figure_count < WN_MAX_FIGURES)
-        network->figures[network->figure_count++] = (wn_figure){name, value};
+    network->experts = wn_bind_int(binder, "expert_count", 1, WN_MAX_EXPERTS);
+    network->experts_used = wn_bind_int(binder, "expert_used_count", 1, WN_MIN(network->experts, WN_MAX_EXPERTS_USED));
+}
+
+void wn_bind_figures(wn_binder *binder, const wn_figure *figures) {
+    wn_network *network = binder->network;
+    for (; figures->name && network->figure_count < WN_MAX_FIGURES; figures++) {
+        if (figures->value) network->figures[network->figure_count++] = *figures;
+    }
 }
 
 /* ---- Tensors ---- */
@@ -112,8 +119,23 @@ static wn_name tensor_name(const wn_binder *binder, const char *name) {
     return full;
 }
 
+wn_name wn_weight_name(const char *stem, const char *part) {
+    wn_name name;
+    snprintf(name.text, sizeof name.text, "%s_%s.weight", stem, part);
+    return name;
+}
+
+static const wn_tensor *find_spelling(const wn_binder *binder, const char *name) {
+    wn_name full = tensor_name(binder, name);
+    const wn_tensor *tensor = wn_gguf_tensor(binder->gguf, full.text);
+    if (tensor || !binder->older_name || !(wn_ends_with(name, ".weight") || wn_ends_with(name, ".bias"))) return tensor;
+    *strrchr(full.text, '.') = '\0';
+    return wn_gguf_tensor(binder->gguf, full.text);
+}
+
 const wn_tensor *wn_bind_find(const wn_binder *binder, const char *name) {
-    return wn_gguf_tensor(binder->gguf, tensor_name(binder, name).text);
+    const wn_tensor *tensor = find_spelling(binder, name);
+    return tensor || !binder->older_name ? tensor : find_spelling(binder, binder->older_name(name).text);
 }
 
 static wn_name shape_text(const int64_t shape[4]) {
@@ -125,7 +147,7 @@ static wn_name shape_text(const int64_t shape[4]) {
     return name;
 }
 
-const wn_tensor *wn_bind_tensor(wn_binder *binder, const char *name, int cols, int64_t rows, int planes) {
+static const wn_tensor *claim(wn_binder *binder, const char *name, int cols, int64_t rows, int planes, bool integers) {
     const wn_tensor *tensor = wn_bind_find(binder, name);
     if (!tensor) {
         wn_bind_fail(binder, WINNOW_ERROR_FORMAT, "tensor %s is missing; download or convert the model again",
@@ -138,11 +160,16 @@ const wn_tensor *wn_bind_tensor(wn_binder *binder, const char *name, int cols, i
             binder, WINNOW_ERROR_FORMAT,
             "tensor %s has shape [%s], but the model's keys call for [%s]; download or convert the model again",
             tensor->name, shape_text(tensor->shape).text, shape_text(shape).text);
-    if (tensor->type == WN_I32)
-        wn_bind_fail(binder, WINNOW_ERROR_FORMAT, "tensor %s holds integers, not weights", tensor->name);
+    if ((tensor->type == WN_I32) != integers)
+        wn_bind_fail(binder, WINNOW_ERROR_FORMAT, "tensor %s is %s, but should hold %s", tensor->name,
+                     wn_type_describe(tensor->type)->name, integers ? "32-bit integers" : "weights");
     binder->failed = binder->failed || !wn_grow(&binder->claimed, &binder->claimed_capacity, binder->claimed_count + 1,
                                                 sizeof(void *), binder->error);
     return binder->failed ? NULL : (binder->claimed[binder->claimed_count++] = tensor);
+}
+
+const wn_tensor *wn_bind_tensor(wn_binder *binder, const char *name, int cols, int64_t rows, int planes) {
+    return claim(binder, name, cols, rows, planes, false);
 }
 
 static void add_dense(wn_binder *binder, wn_dense dense) {
@@ -188,6 +215,23 @@ void wn_bind_vector(wn_binder *binder, wn_ref *home, const char *name, int inner
                                      .slice = {tensor, 0, tensor->rows},
                                      .bytes = sizeof(float) * inner * outer,
                                      .home = home});
+}
+
+void wn_bind_ids(wn_binder *binder, wn_ref *home, const char *name, int cols, int rows, int limit) {
+    const wn_tensor *tensor = claim(binder, name, cols, rows, 1, true);
+    int32_t *ids = tensor ? wn_calloc(tensor->rows, tensor->row_bytes, binder->error) : NULL;
+    binder->failed = !ids;
+    if (!ids) return;
+    wn_tensor_read(tensor, 0, rows, ids, NULL);
+    for (int i = 0; i < rows * cols && !binder->failed; i++) {
+        if (ids[i] < 0 || ids[i] >= limit)
+            wn_bind_fail(binder, WINNOW_ERROR_FORMAT,
+                         "row %d of %s holds %d, but must hold ids below %d; download the model again", i / cols,
+                         tensor->name, ids[i], limit);
+    }
+    free(ids);
+    wn_slice all = {tensor, 0, rows};
+    add_dense(binder, (wn_dense){.use = WN_USE_EMBEDDING, .slice = all, .bytes = wn_slice_bytes(all), .home = home});
 }
 
 void wn_bind_computed(wn_binder *binder, wn_ref *home, const float *values, int count) {
@@ -250,4 +294,13 @@ wn_index_layout wn_bind_index(wn_binder *binder, int block, int dim) {
     index.keys =
         extend(&binder->network->page_bytes, wn_cache_value_bytes(index.type) * dim * (WN_PAGE_TOKENS / block));
     return index;
+}
+
+wn_latent_layout wn_bind_latents(wn_binder *binder, wn_latent_format format, int block) {
+    return (wn_latent_layout){format, block,
+                              extend(&binder->network->page_bytes, WN_PAGE_TOKENS / block * wn_latent_bytes(&format))};
+}
+
+wn_ring wn_bind_ring(wn_binder *binder, int capacity, size_t row_bytes) {
+    return (wn_ring){extend(&binder->network->state_bytes, capacity * row_bytes), capacity};
 }

@@ -8,21 +8,27 @@
 
 enum { WN_MAX_WIDTH = 1 << 16, WN_MAX_VOCABULARY = 1 << 21, WN_MAX_CONTEXT = 1 << 24 };
 
+/* A key or a tensor name. */
+typedef struct wn_name {
+    char text[96];
+} wn_name;
+
 typedef struct wn_binder {
     const wn_gguf *gguf;
     wn_network *network;
     wn_cache_type cache;
-    int layer; /* from 0 up, tensor names get "blk.LAYER." before them */
+    const wn_backend_options *options; /* for its switches */
+    int layer;                         /* from 0 up, tensor names get "blk.LAYER." before them */
+
+    /* Optional. With it, a tensor is also looked for under the name that this gives, and without ".weight" or ".bias".
+     */
+    wn_name (*older_name)(const char *name);
+
     bool failed;
     winnow_error *error;
     const wn_tensor **claimed;
     size_t claimed_count, claimed_capacity;
 } wn_binder;
-
-/* A key or a tensor name, in full. */
-typedef struct wn_name {
-    char text[96];
-} wn_name;
 
 void wn_bind_fail(wn_binder *binder, winnow_status status, const char *format, ...) WN_PRINTF(3, 4);
 
@@ -44,9 +50,14 @@ int wn_bind_width(wn_binder *binder, const char *key, int most);
 /* Fails unless `whole` is a multiple of `part`. */
 void wn_bind_divides(wn_binder *binder, const char *part_name, int part, const char *whole_name, int whole);
 
-void wn_bind_figure(wn_binder *binder, const char *name, int value);
+void wn_bind_expert_counts(wn_binder *binder);
+
+/* `figures` ends with {0}. Those that are 0 are left out. */
+void wn_bind_figures(wn_binder *binder, const wn_figure *figures);
 
 /* ---- Tensors ---- */
+
+wn_name wn_weight_name(const char *stem, const char *part); /* "STEM_PART.weight" */
 
 const wn_tensor *wn_bind_find(const wn_binder *binder, const char *name); /* or NULL */
 
@@ -67,6 +78,9 @@ void wn_bind_parts(wn_binder *binder, const char *joined, int cols, const wn_par
 /* [outer][inner] floats, which the file may also hold flat. */
 void wn_bind_vector(wn_binder *binder, wn_ref *home, const char *name, int inner, int outer);
 
+/* int32 [rows][cols], which are read now, to check that they are below `limit`. */
+void wn_bind_ids(wn_binder *binder, wn_ref *home, const char *name, int cols, int rows, int limit);
+
 /* `values` must last as long as the network. */
 void wn_bind_computed(wn_binder *binder, wn_ref *home, const float *values, int count);
 
@@ -78,5 +92,7 @@ void wn_bind_experts(wn_binder *binder, wn_experts_op *op, int width, int hidden
 size_t wn_bind_state(wn_binder *binder, size_t floats);
 wn_kv_layout wn_bind_kv(wn_binder *binder, int heads, int dim);
 wn_index_layout wn_bind_index(wn_binder *binder, int block, int dim);
+wn_latent_layout wn_bind_latents(wn_binder *binder, wn_latent_format format, int block);
+wn_ring wn_bind_ring(wn_binder *binder, int capacity, size_t row_bytes);
 
 #endif

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "model/deepseek/deepseek.h"
 #include "model/qwen/qwen.h"
 
 static const struct architecture {
@@ -10,11 +11,36 @@ static const struct architecture {
     size_t network_bytes;
     void (*bind)(wn_binder *binder);
 } architectures[] = {
-    {"qwen4exp", sizeof(wn_qwen), wn_qwen_bind},
-    {"qwen35", sizeof(wn_qwen), wn_qwen_bind},
-    {"qwen35moe", sizeof(wn_qwen), wn_qwen_bind},
+    {"qwen4exp", sizeof(wn_qwen), wn_qwen_bind}, {"deepseek4", sizeof(wn_deepseek), wn_deepseek_bind},
+    {"qwen35", sizeof(wn_qwen), wn_qwen_bind},   {"qwen35moe", sizeof(wn_qwen), wn_qwen_bind},
     {"llama", sizeof(wn_qwen), wn_qwen_bind},
 };
+
+static bool has_tensor(const wn_gguf *gguf, bool (*matches)(const char *name, const char *word), const char *word) {
+    for (size_t i = 0; i < wn_gguf_tensor_count(gguf); i++) {
+        if (matches(wn_gguf_tensor_at(gguf, i)->name, word)) return true;
+    }
+    return false;
+}
+
+static bool contains(const char *name, const char *word) {
+    return strstr(name, word) != NULL;
+}
+
+/* Files that are easily taken for a model that we run. */
+static const char *mistaken_for_a_model(const wn_gguf *gguf, const char *architecture) {
+    bool deepseek = wn_starts_with(architecture, "deepseek");
+    if (deepseek &&
+        (contains(architecture, "41") || contains(architecture, "4_1") || has_tensor(gguf, contains, "engram")))
+        return "is DeepSeek V4.1, a different architecture that is not supported; use DeepSeek V4 Flash";
+    if (strcmp(architecture, "qwen4-exp") == 0)
+        return "has architecture 'qwen4-exp', an obsolete layout; download the current file";
+    if (strcmp(architecture, "clip") == 0) return "is a vision side file ('clip'); name the model's own file";
+    bool drafts = has_tensor(gguf, contains, ".nextn.") || has_tensor(gguf, wn_starts_with, "mtp.");
+    if (strcmp(architecture, "dflash") == 0 || (drafts && !has_tensor(gguf, wn_starts_with, "blk.0.")))
+        return "holds only a draft (MTP) head; name the model's own file";
+    return NULL;
+}
 
 static const struct architecture *find_architecture(const wn_gguf *gguf, winnow_error *error) {
     const char *name = wn_gguf_string(gguf, "general.architecture"), *file = wn_gguf_name(gguf);
@@ -22,27 +48,34 @@ static const struct architecture *find_architecture(const wn_gguf *gguf, winnow_
         wn_error_set(error, WINNOW_ERROR_FORMAT, "%s: has no general.architecture, so it is not a model", file);
         return NULL;
     }
-    wn_string known = {0};
+    const char *mistake = mistaken_for_a_model(gguf, name);
+    if (mistake) {
+        wn_error_set(error, WINNOW_ERROR_UNSUPPORTED, "%s: %s", file, mistake);
+        return NULL;
+    }
     for (size_t i = 0; i < WN_COUNT(architectures); i++) {
         if (strcmp(name, architectures[i].name) == 0) return &architectures[i];
     }
+    wn_string known = {0};
     for (size_t i = 0; i < WN_COUNT(architectures); i++)
         wn_string_printf(&known, i ? ", %s" : "%s", architectures[i].name);
-    const char *advice = strcmp(name, "qwen4-exp") == 0 ? " (an obsolete layout: download the current file)"
-                         : strcmp(name, "clip") == 0    ? " (a vision side file: name the model's own file)"
-                                                        : "";
-    wn_error_set(error, WINNOW_ERROR_UNSUPPORTED, "%s: architecture '%.64s' is not supported%s; winnow runs %s", file,
-                 name, advice, wn_string_text(&known));
+    wn_error_set(error, WINNOW_ERROR_UNSUPPORTED, "%s: architecture '%.64s' is not supported; winnow runs %s", file,
+                 name, wn_string_text(&known));
     wn_string_free(&known);
     return NULL;
 }
 
-wn_network *wn_network_bind(const wn_gguf *gguf, wn_cache_type cache, winnow_error *error) {
+wn_network *wn_network_bind(const wn_gguf *gguf, wn_cache_type cache, const char *disable, winnow_error *error) {
     const struct architecture *architecture = find_architecture(gguf, error);
     wn_network *network = architecture ? wn_calloc(1, architecture->network_bytes, error) : NULL;
     if (!network) return NULL;
     network->architecture = architecture->name;
-    wn_binder binder = {.gguf = gguf, .network = network, .cache = cache, .layer = -1, .error = error};
+    wn_binder binder = {.gguf = gguf,
+                        .network = network,
+                        .cache = cache,
+                        .options = &(wn_backend_options){.disable = disable},
+                        .layer = -1,
+                        .error = error};
     architecture->bind(&binder);
     if (wn_binder_finish(&binder)) return network;
     wn_network_free(network);

@@ -101,7 +101,7 @@ struct wn_network {
 };
 
 /* Checks the geometry and every tensor's shape; reads no weights. `gguf` must outlive the result. */
-wn_network *wn_network_bind(const wn_gguf *gguf, wn_cache_type cache, winnow_error *error);
+wn_network *wn_network_bind(const wn_gguf *gguf, wn_cache_type cache, const char *disable, winnow_error *error);
 void wn_network_free(wn_network *network);
 
 static inline wn_slice wn_expert_slice(const wn_network *network, int layer, int expert, int matrix) {

@@ -10,7 +10,7 @@ int main(int argc, char **argv) {
     if (argc < 2 || argc - 2 > MOST_TOKENS) return 2;
     winnow_error error;
     wn_gguf *gguf = wn_gguf_open(argv[1], &error);
-    wn_network *network = gguf ? wn_network_bind(gguf, WN_CACHE_F16, &error) : NULL;
+    wn_network *network = gguf ? wn_network_bind(gguf, WN_CACHE_F16, NULL, &error) : NULL;
     if (!network) fprintf(stderr, "%s\n", error.message);
     winnow_token tokens[MOST_TOKENS];
     for (int position = 0; network && position < argc - 2; position++) {

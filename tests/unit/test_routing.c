@@ -9,7 +9,7 @@
 
 enum { EXPERTS = 512, USED = 10, POSITIONS = 6400 };
 
-static const wn_network network = {.layers = 2, .experts = EXPERTS, .experts_used = USED};
+static const wn_network network = {.architecture = "qwen4exp", .layers = 2, .experts = EXPERTS, .experts_used = USED};
 
 static double distinct_experts(const wn_routing *routing, int window) {
     int total = 0;

@@ -47,13 +47,6 @@ static void settle_residual(flow *f, const wn_step *step) {
     f->write_pending = false;
 }
 
-/* Adds a product to `op`, and gives its output. */
-static wn_ref product(wn_step *step, wn_project_op *op, const wn_weight *weight) {
-    wn_ref out = wn_activation(step, weight->rows);
-    op->products[op->count++] = (wn_product){*weight, out};
-    return out;
-}
-
 static void project_out(const flow *f, const wn_step *step, const wn_weight *weight, wn_ref mixed) {
     f->ops->project(step,
                     &(wn_project_op){.x = mixed, .products = {{*weight, f->y}}, .count = 1, .accumulate = f->plain});
@@ -67,8 +60,8 @@ static void mix_ngrams(flow *f, wn_step step, wn_ref lookups) {
     wn_project_op project = {.x = wn_activation(&step, ngram->key.cols)};
     wn_ngram_mix_op mix = ngram->mix;
     mix.residual = f->residual;
-    mix.key = product(&step, &project, &ngram->key);
-    mix.value = product(&step, &project, &ngram->value);
+    mix.key = wn_product_add(&step, &project, &ngram->key);
+    mix.value = wn_product_add(&step, &project, &ngram->value);
 
     settle_residual(f, &step);
     f->ops->embed(&step, &(wn_embed_op){.table = rows, .count = lookup->count, .copies = 1, .out = project.x});
@@ -79,10 +72,10 @@ static void mix_ngrams(flow *f, wn_step step, wn_ref lookups) {
 static void delta_net(const flow *f, wn_step step, const wn_qwen_delta *delta) {
     wn_project_op project = {.x = f->x};
     wn_delta_net_op net = delta->net;
-    net.qkv = product(&step, &project, &delta->qkv);
-    net.gate = product(&step, &project, &delta->gate);
-    net.alpha = product(&step, &project, &delta->alpha);
-    net.beta = product(&step, &project, &delta->beta);
+    net.qkv = wn_product_add(&step, &project, &delta->qkv);
+    net.gate = wn_product_add(&step, &project, &delta->gate);
+    net.alpha = wn_product_add(&step, &project, &delta->alpha);
+    net.beta = wn_product_add(&step, &project, &delta->beta);
     f->ops->project(&step, &project);
 
     net.out = wn_activation(&step, delta->out.cols);
@@ -96,12 +89,12 @@ static void attention(const flow *f, wn_step step, const wn_qwen_attention *a) {
     wn_append_index_op append_index = a->append_index;
     wn_select_blocks_op select = a->select;
     wn_attend_op attend = a->attend;
-    attend.q = product(&step, &project, &a->q);
-    append.k = product(&step, &project, &a->k);
-    append.v = product(&step, &project, &a->v);
+    attend.q = wn_product_add(&step, &project, &a->q);
+    append.k = wn_product_add(&step, &project, &a->k);
+    append.v = wn_product_add(&step, &project, &a->v);
     if (a->sparse) {
-        select.q = product(&step, &project, &a->index_q);
-        append_index.k = product(&step, &project, &a->index_k);
+        select.q = wn_product_add(&step, &project, &a->index_q);
+        append_index.k = wn_product_add(&step, &project, &a->index_k);
     }
     f->ops->project(&step, &project);
 
@@ -118,46 +111,11 @@ static void attention(const flow *f, wn_step step, const wn_qwen_attention *a) {
     project_out(f, &step, &a->out, attend.out);
 }
 
-static void feed_forward(const flow *f, const wn_step *step, const wn_qwen_layer *layer) {
-    wn_feed_forward_op op = layer->feed_forward;
-    op.x = f->x;
-    op.out = f->y;
-    op.accumulate = f->plain;
-    f->ops->feed_forward(step, &op);
-}
-
-/* Routing comes first, so that experts that must be fetched can travel while the shared one computes. */
-static void mixture_of_experts(const flow *f, wn_step step, int index, wn_provider provider) {
-    const wn_qwen_layer *layer = &f->qwen->layers[index];
-    wn_experts_op experts = layer->experts;
-    int used = experts.used, width = experts.down.rows;
-    wn_ref shares = wn_activation(&step, used);
-    experts.x = f->x;
-    experts.choices = wn_activation(&step, used);
-    f->ops->route(&step, &(wn_route_op){f->x, layer->router, used, experts.choices, shares});
-    feed_forward(f, &step, layer);
-
-    experts.out = wn_activation(&step, (size_t)used * width);
-    provider.provide(provider.context, &step, index, &experts);
-    f->ops->experts(&step, &experts);
-    f->ops->sum_experts(&step, &(wn_sum_experts_op){experts.out, shares, used, width, f->y});
-}
-
-static void serve_taps(flow *f, const wn_step *step, const wn_pass *pass, int layer) {
-    size_t bytes = sizeof(float) * step->rows * f->qwen->network.residual_width;
-    for (int i = 0; i < pass->tap_count; i++) {
-        if (pass->taps[i].layer != layer) continue;
-        settle_residual(f, step);
-        if (wn_step_proceed(step)) step->backend->device.copy(step->backend, pass->taps[i].out, f->residual, bytes);
-    }
-}
-
 void wn_qwen_forward(const wn_network *network, const wn_pass *pass) {
     wn_step step = pass->step;
     flow f = start_flow(network, &step, pass->residual);
     const wn_qwen *qwen = f.qwen;
-    if (pass->first_layer == 0)
-        f.ops->embed(&step, &(wn_embed_op){qwen->embedding, pass->tokens, 1, qwen->geometry.streams, f.residual});
+    wn_ends_embed(&qwen->ends, &step, pass, qwen->geometry.streams);
 
     for (int i = pass->first_layer; i < pass->end_layer; i++) {
         const wn_qwen_layer *layer = &qwen->layers[i];
@@ -170,12 +128,10 @@ void wn_qwen_forward(const wn_network *network, const wn_pass *pass) {
             attention(&f, step, &layer->attention);
 
         read_residual(&f, &step, &layer->feed_reader);
-        if (network->experts)
-            mixture_of_experts(&f, step, i, pass->provider);
-        else
-            feed_forward(&f, &step, layer);
+        wn_mixture_run(&layer->mixture, step, pass, i, f.x, f.y);
 
-        serve_taps(&f, &step, pass, i);
+        if (wn_pass_taps(pass, i)) settle_residual(&f, &step);
+        wn_pass_serve_taps(network, pass, i);
     }
     settle_residual(&f, &step);
 }
@@ -183,6 +139,5 @@ void wn_qwen_forward(const wn_network *network, const wn_pass *pass) {
 void wn_qwen_head(const wn_network *network, wn_step step, wn_ref residual, wn_ref logits) {
     flow f = start_flow(network, &step, residual);
     read_residual(&f, &step, &f.qwen->output_reader);
-    const wn_weight *output = f.qwen->tied ? &f.qwen->embedding : &f.qwen->output;
-    f.ops->project(&step, &(wn_project_op){.x = f.x, .products = {{*output, logits}}, .count = 1});
+    wn_ends_output(&f.qwen->ends, &step, f.x, logits);
 }

@@ -97,8 +97,7 @@ static void read_feed_forward(wn_binder *binder, wn_qwen_geometry *g) {
         g->hidden = wn_bind_width(binder, "feed_forward_length", WN_MAX_WIDTH);
         return;
     }
-    network->experts = wn_bind_int(binder, "expert_count", 1, WN_MAX_EXPERTS);
-    network->experts_used = wn_bind_int(binder, "expert_used_count", 1, WN_MIN(network->experts, WN_MAX_EXPERTS_USED));
+    wn_bind_expert_counts(binder);
     g->expert_hidden = wn_bind_width(binder, "expert_feed_forward_length", WN_MAX_WIDTH);
     g->hidden = wn_bind_width(binder, "expert_shared_feed_forward_length", WN_MAX_WIDTH);
 }
@@ -121,8 +120,9 @@ static void list_figures(wn_binder *binder, const wn_qwen *qwen) {
         {"experts", qwen->network.experts},
         {"experts_used", qwen->network.experts_used},
         {"expert_width", g->expert_hidden},
+        {0},
     };
-    for (size_t i = 0; i < WN_COUNT(figures); i++) wn_bind_figure(binder, figures[i].name, figures[i].value);
+    wn_bind_figures(binder, figures);
 }
 
 void wn_qwen_read_geometry(wn_binder *binder, wn_qwen *qwen) {

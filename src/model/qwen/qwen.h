@@ -10,7 +10,7 @@
 #ifndef WN_MODEL_QWEN_H
 #define WN_MODEL_QWEN_H
 
-#include "model/binder.h"
+#include "model/stages.h"
 
 enum { WN_MAX_NGRAM = 8 };
 
@@ -50,9 +50,7 @@ typedef struct wn_qwen_layer {
     bool recurrent;
     wn_qwen_delta delta;
     wn_qwen_attention attention;
-    wn_feed_forward_op feed_forward; /* dense, or the shared expert */
-    wn_weight router;
-    wn_experts_op experts;
+    wn_mixture mixture;
 } wn_qwen_layer;
 
 typedef struct wn_qwen_ngram {
@@ -69,8 +67,7 @@ typedef struct wn_qwen {
     wn_qwen_geometry geometry;
     float frequency_values[WN_MAX_HEAD_DIM / 2];
     wn_ref frequencies;
-    wn_weight embedding, output;
-    bool tied; /* the embedding is the output too */
+    wn_ends ends;
     wn_qwen_reader output_reader;
     wn_qwen_ngram ngram;
     wn_qwen_layer layers[WN_MAX_LAYERS];

@@ -1,27 +1,20 @@
 /* The family's tensors, and the state that each layer keeps. */
-#include <stdio.h>
-
 #include "model/qwen/qwen.h"
-
-static wn_name suffixed(const char *stem, const char *suffix) {
-    wn_name name;
-    snprintf(name.text, sizeof name.text, "%s_%s.weight", stem, suffix);
-    return name;
-}
 
 /* `stem` names a hyper-connection's tensors, and `plain` the gain of a plain residual. */
 static void bind_reader(wn_binder *binder, const wn_qwen_geometry *g, wn_qwen_reader *reader, const char *stem,
                         const char *plain) {
     int flat = g->streams * g->width;
     *reader = (wn_qwen_reader){.write = {.streams = g->streams, .width = g->width}, .epsilon = g->epsilon};
-    wn_bind_vector(binder, &reader->gain, g->low_rank ? suffixed(stem, "norm").text : plain, g->width, g->streams);
+    wn_bind_vector(binder, &reader->gain, g->low_rank ? wn_weight_name(stem, "norm").text : plain, g->width,
+                   g->streams);
     if (!g->low_rank) return;
-    wn_name down = suffixed(stem, "down"), inject = suffixed(stem, "inject");
+    wn_name down = wn_weight_name(stem, "down"), inject = wn_weight_name(stem, "inject");
     bool writes_back = binder->layer >= 0;
     const wn_part parts[] = {
         {&reader->down, down.text, g->low_rank}, {&reader->inject, writes_back ? inject.text : NULL, g->streams}, {0}};
-    wn_bind_parts(binder, suffixed(stem, "down_inject").text, flat, parts);
-    wn_bind_matrix(binder, &reader->up, WN_USE_MATRIX, suffixed(stem, "up").text, g->low_rank, flat);
+    wn_bind_parts(binder, wn_weight_name(stem, "down_inject").text, flat, parts);
+    wn_bind_matrix(binder, &reader->up, WN_USE_MATRIX, wn_weight_name(stem, "up").text, g->low_rank, flat);
 }
 
 static void bind_delta(wn_binder *binder, const wn_qwen_geometry *g, wn_qwen_delta *delta) {
@@ -91,21 +84,6 @@ static void bind_attention(wn_binder *binder, const wn_qwen_geometry *g, wn_qwen
     if (g->index_heads) bind_indexer(binder, g, a, prep);
 }
 
-static void bind_feed_forward(wn_binder *binder, const wn_qwen_geometry *g, wn_qwen_layer *layer) {
-    int experts = binder->network->experts;
-    wn_feed_forward_op *op = &layer->feed_forward;
-    wn_bind_matrix(binder, &op->gate, WN_USE_MATRIX, experts ? "ffn_gate_shexp.weight" : "ffn_gate.weight", g->width,
-                   g->hidden);
-    wn_bind_matrix(binder, &op->up, WN_USE_MATRIX, experts ? "ffn_up_shexp.weight" : "ffn_up.weight", g->width,
-                   g->hidden);
-    wn_bind_matrix(binder, &op->down, WN_USE_MATRIX, experts ? "ffn_down_shexp.weight" : "ffn_down.weight", g->hidden,
-                   g->width);
-    if (!experts) return;
-    wn_bind_matrix(binder, &op->valve, WN_USE_MATRIX, "ffn_gate_inp_shexp.weight", g->width, 1);
-    wn_bind_matrix(binder, &layer->router, WN_USE_MATRIX, "ffn_gate_inp.weight", g->width, experts);
-    wn_bind_experts(binder, &layer->experts, g->width, g->expert_hidden);
-}
-
 static void bind_layer(wn_binder *binder, const wn_qwen_geometry *g, wn_qwen_layer *layer) {
     bind_reader(binder, g, &layer->mixer_reader, "hc_attn", "attn_norm.weight");
     if (layer->recurrent)
@@ -114,39 +92,19 @@ static void bind_layer(wn_binder *binder, const wn_qwen_geometry *g, wn_qwen_lay
         bind_attention(binder, g, &layer->attention);
     bind_reader(binder, g, &layer->feed_reader, "hc_ffn",
                 g->gated_attention ? "post_attention_norm.weight" : "ffn_norm.weight");
-    bind_feed_forward(binder, g, layer);
-}
-
-static void bind_ends(wn_binder *binder, wn_qwen *qwen) {
-    const wn_qwen_geometry *g = &qwen->geometry;
-    const wn_tensor *embedding = wn_bind_tensor(binder, "token_embd.weight", g->width, 0, 1);
-    if (!embedding) return;
-    if (embedding->rows < 1 || embedding->rows > WN_MAX_VOCABULARY)
-        wn_bind_fail(binder, WINNOW_ERROR_UNSUPPORTED, "the vocabulary has %zu tokens, but must have from 1 to %d",
-                     embedding->rows, WN_MAX_VOCABULARY);
-    int vocabulary = qwen->network.vocabulary = (int)embedding->rows;
-    qwen->tied = !wn_bind_find(binder, "output.weight");
-    wn_bind_matrix(binder, &qwen->embedding, qwen->tied ? WN_USE_HEAD : WN_USE_EMBEDDING, "token_embd.weight", g->width,
-                   vocabulary);
-    if (!qwen->tied) wn_bind_matrix(binder, &qwen->output, WN_USE_HEAD, "output.weight", g->width, vocabulary);
-    bind_reader(binder, g, &qwen->output_reader, "output_hc", "output_norm.weight");
-}
-
-static bool is_draft_side_file(const wn_binder *binder) {
-    for (size_t i = 0; i < wn_gguf_tensor_count(binder->gguf); i++) {
-        if (wn_starts_with(wn_gguf_tensor_at(binder->gguf, i)->name, "blk.0.")) return false;
-    }
-    return wn_bind_has(binder, "nextn_predict_layers");
+    wn_mixture_bind(binder, &layer->mixture, g->width, g->hidden, g->expert_hidden);
+    layer->mixture.shared.accumulate = !g->low_rank;
+    if (binder->network->experts)
+        wn_bind_matrix(binder, &layer->mixture.shared.valve, WN_USE_MATRIX, "ffn_gate_inp_shexp.weight", g->width, 1);
 }
 
 void wn_qwen_bind(wn_binder *binder) {
     wn_qwen *qwen = (wn_qwen *)binder->network;
     qwen->network.forward = wn_qwen_forward;
     qwen->network.head = wn_qwen_head;
-    if (is_draft_side_file(binder))
-        wn_bind_fail(binder, WINNOW_ERROR_UNSUPPORTED, "holds only a draft (MTP) head; name the model's own file");
     wn_qwen_read_geometry(binder, qwen);
-    bind_ends(binder, qwen);
+    wn_ends_bind(binder, &qwen->ends, qwen->geometry.width);
+    bind_reader(binder, &qwen->geometry, &qwen->output_reader, "output_hc", "output_norm.weight");
     wn_qwen_bind_ngram(binder, qwen);
     for (binder->layer = 0; !binder->failed && binder->layer < qwen->network.layers; binder->layer++)
         bind_layer(binder, &qwen->geometry, &qwen->layers[binder->layer]);

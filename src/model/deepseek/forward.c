@@ -1,0 +1,115 @@
+/* The forward pass. Functions take the step by value, so the activations that they take from it end with them. */
+#include "model/deepseek/deepseek.h"
+
+/* What flows between sublayers. Each leaves its result in `y`, and the next read writes it back. */
+typedef struct flow {
+    const wn_deepseek *deepseek;
+    const wn_ops *ops;
+    wn_manifold_write_op write; /* has its `y` only while that waits to be written */
+    wn_ref x, y;                /* [width] */
+} flow;
+
+static flow start_flow(const wn_network *network, wn_step *step, wn_ref residual) {
+    const wn_deepseek *deepseek = (const wn_deepseek *)network;
+    const wn_deepseek_geometry *g = &deepseek->geometry;
+    flow f = {.deepseek = deepseek,
+              .ops = &step->backend->ops,
+              .write = {.residual = residual, .streams = g->streams, .width = g->width}};
+    f.write.mixing = wn_activation(step, (size_t)g->streams * (1 + g->streams));
+    f.x = wn_activation(step, g->width);
+    f.y = wn_activation(step, g->width);
+    return f;
+}
+
+static void read_residual(flow *f, const wn_step *step, const wn_manifold_read_op *reader) {
+    wn_manifold_read_op read = *reader;
+    read.write = f->write;
+    read.x = f->x;
+    read.mixing = f->write.mixing;
+    f->ops->manifold_read(step, &read);
+    f->write.y = f->y;
+}
+
+/* Brings the residual up to date for anyone but the next read. */
+static void settle_residual(flow *f, const wn_step *step) {
+    if (f->write.y.buffer) f->ops->manifold_write(step, &f->write);
+    f->write.y = (wn_ref){0};
+}
+
+static wn_compress_op feed_compressor(wn_step *step, wn_project_op *project, const wn_deepseek_compressor *compressor,
+                                      wn_ref frequencies) {
+    wn_compress_op op = compressor->op;
+    op.values = wn_product_add(step, project, &compressor->values);
+    op.gates = wn_product_add(step, project, &compressor->gates);
+    op.frequencies = frequencies;
+    return op;
+}
+
+/* Everything up to the heads' results, which go to `heads`. */
+static void attend_heads(const flow *f, wn_step step, const wn_deepseek_layer *layer, wn_ref heads) {
+    const wn_deepseek_geometry *g = &f->deepseek->geometry;
+    bool compressed = layer->block > 0, indexed = layer->block == WN_INDEXED_BLOCK;
+    wn_attend_latents_op attend = layer->attend;
+    wn_select_latents_op select = layer->select;
+    wn_compress_op compress = {0}, compress_index = {0};
+    attend.frequencies = select.frequencies = f->deepseek->frequencies[compressed];
+
+    wn_project_op from_x = {.x = f->x};
+    wn_ref low_query = wn_product_add(&step, &from_x, &layer->query_down);
+    attend.kv = wn_product_add(&step, &from_x, &layer->kv);
+    if (compressed) compress = feed_compressor(&step, &from_x, &layer->compressor, attend.frequencies);
+    if (indexed) {
+        compress_index = feed_compressor(&step, &from_x, &layer->index_compressor, attend.frequencies);
+        select.weights =
+            wn_product_add(&step, &from_x, &layer->index_weights); /* their common factor changes no choice */
+    }
+    f->ops->project(&step, &from_x);
+    if (compressed) f->ops->compress(&step, &compress);
+    if (indexed) f->ops->compress(&step, &compress_index);
+
+    wn_project_op from_query = {.x = wn_activation(&step, g->query_rank)};
+    attend.q = wn_product_add(&step, &from_query, &layer->query_up);
+    if (indexed) select.q = wn_product_add(&step, &from_query, &layer->index_query);
+    f->ops->norm(&step, &(wn_norm_op){low_query, layer->query_gain, from_query.x, g->query_rank, g->epsilon});
+    f->ops->project(&step, &from_query);
+
+    if (indexed) {
+        attend.blocks = select.blocks = wn_activation(&step, select.top);
+        f->ops->select_latents(&step, &select);
+    }
+    attend.out = heads;
+    f->ops->attend_latents(&step, &attend);
+}
+
+static void attention(const flow *f, wn_step step, const wn_deepseek_layer *layer) {
+    wn_project_op by_group = {.x = wn_activation(&step, layer->query_up.rows), .groups = f->deepseek->geometry.groups};
+    attend_heads(f, step, layer, by_group.x);
+    wn_ref joined = wn_product_add(&step, &by_group, &layer->out_groups);
+    f->ops->project(&step, &by_group);
+    f->ops->project(&step, &(wn_project_op){.x = joined, .products = {{layer->out, f->y}}, .count = 1});
+}
+
+void wn_deepseek_forward(const wn_network *network, const wn_pass *pass) {
+    wn_step step = pass->step;
+    flow f = start_flow(network, &step, pass->residual);
+    wn_ends_embed(&f.deepseek->ends, &step, pass, f.write.streams);
+
+    for (int i = pass->first_layer; i < pass->end_layer; i++) {
+        const wn_deepseek_layer *layer = &f.deepseek->layers[i];
+        read_residual(&f, &step, &layer->attention_reader);
+        attention(&f, step, layer);
+
+        read_residual(&f, &step, &layer->feed_reader);
+        wn_mixture_run(&layer->mixture, step, pass, i, f.x, f.y);
+
+        if (wn_pass_taps(pass, i)) settle_residual(&f, &step);
+        wn_pass_serve_taps(network, pass, i);
+    }
+    settle_residual(&f, &step);
+}
+
+void wn_deepseek_head(const wn_network *network, wn_step step, wn_ref residual, wn_ref logits) {
+    flow f = start_flow(network, &step, residual);
+    read_residual(&f, &step, &f.deepseek->output_reader);
+    wn_ends_output(&f.deepseek->ends, &step, f.x, logits);
+}

@@ -1,0 +1,81 @@
+#include "model/stages.h"
+
+void wn_ends_bind(wn_binder *binder, wn_ends *ends, int width) {
+    const wn_tensor *embedding = wn_bind_tensor(binder, "token_embd.weight", width, 0, 1);
+    if (!embedding) return;
+    if (embedding->rows < 1 || embedding->rows > WN_MAX_VOCABULARY)
+        wn_bind_fail(binder, WINNOW_ERROR_UNSUPPORTED, "the vocabulary has %zu tokens, but must have from 1 to %d",
+                     embedding->rows, WN_MAX_VOCABULARY);
+    int vocabulary = binder->network->vocabulary = (int)embedding->rows;
+    ends->tied = !wn_bind_find(binder, "output.weight");
+    wn_bind_matrix(binder, &ends->embedding, ends->tied ? WN_USE_HEAD : WN_USE_EMBEDDING, "token_embd.weight", width,
+                   vocabulary);
+    if (!ends->tied) wn_bind_matrix(binder, &ends->output, WN_USE_HEAD, "output.weight", width, vocabulary);
+}
+
+void wn_ends_embed(const wn_ends *ends, const wn_step *step, const wn_pass *pass, int streams) {
+    if (pass->first_layer == 0)
+        step->backend->ops.embed(step, &(wn_embed_op){ends->embedding, pass->tokens, 1, streams, pass->residual});
+}
+
+void wn_ends_output(const wn_ends *ends, const wn_step *step, wn_ref x, wn_ref logits) {
+    step->backend->ops.project(
+        step,
+        &(wn_project_op){.x = x, .products = {{ends->tied ? ends->embedding : ends->output, logits}}, .count = 1});
+}
+
+void wn_mixture_bind(wn_binder *binder, wn_mixture *mixture, int width, int shared_hidden, int expert_hidden) {
+    int experts = binder->network->experts;
+    wn_feed_forward_op *op = &mixture->shared;
+    wn_bind_matrix(binder, &op->gate, WN_USE_MATRIX, experts ? "ffn_gate_shexp.weight" : "ffn_gate.weight", width,
+                   shared_hidden);
+    wn_bind_matrix(binder, &op->up, WN_USE_MATRIX, experts ? "ffn_up_shexp.weight" : "ffn_up.weight", width,
+                   shared_hidden);
+    wn_bind_matrix(binder, &op->down, WN_USE_MATRIX, experts ? "ffn_down_shexp.weight" : "ffn_down.weight",
+                   shared_hidden, width);
+    if (!experts) return;
+    mixture->route.used = binder->network->experts_used;
+    wn_bind_matrix(binder, &mixture->route.router, WN_USE_MATRIX, "ffn_gate_inp.weight", width, experts);
+    wn_bind_experts(binder, &mixture->experts, width, expert_hidden);
+}
+
+/* Routing comes first, so that experts that must be fetched can travel while the shared one computes. */
+void wn_mixture_run(const wn_mixture *mixture, wn_step step, const wn_pass *pass, int layer, wn_ref x, wn_ref y) {
+    const wn_ops *ops = &step.backend->ops;
+    wn_mixture m = *mixture;
+    int used = m.route.used, width = m.shared.down.rows;
+    m.route.x = m.shared.x = m.experts.x = x;
+    m.route.tokens = pass->tokens;
+    m.route.shares = wn_activation(&step, used);
+    m.route.choices = m.experts.choices = wn_activation(&step, used);
+    m.shared.out = y;
+    if (used) ops->route(&step, &m.route);
+    ops->feed_forward(&step, &m.shared);
+    if (!used) return;
+
+    m.experts.out = wn_activation(&step, (size_t)used * width);
+    pass->provider.provide(pass->provider.context, &step, layer, &m.experts);
+    ops->experts(&step, &m.experts);
+    ops->sum_experts(&step, &(wn_sum_experts_op){m.experts.out, m.route.shares, used, width, y});
+}
+
+wn_ref wn_product_add(wn_step *step, wn_project_op *op, const wn_weight *weight) {
+    wn_ref out = wn_activation(step, weight->rows);
+    op->products[op->count++] = (wn_product){*weight, out};
+    return out;
+}
+
+bool wn_pass_taps(const wn_pass *pass, int layer) {
+    for (int i = 0; i < pass->tap_count; i++) {
+        if (pass->taps[i].layer == layer) return true;
+    }
+    return false;
+}
+
+void wn_pass_serve_taps(const wn_network *network, const wn_pass *pass, int layer) {
+    wn_backend *backend = pass->step.backend;
+    size_t bytes = sizeof(float) * pass->step.rows * network->residual_width;
+    for (int i = 0; i < pass->tap_count && wn_step_proceed(&pass->step); i++) {
+        if (pass->taps[i].layer == layer) backend->device.copy(backend, pass->taps[i].out, pass->residual, bytes);
+    }
+}
