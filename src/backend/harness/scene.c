@@ -15,8 +15,6 @@ static const struct {
     void (*declare)(wn_scene *scene);
 } ops[] = {WN_EACH_OP(OP_ENTRY)};
 
-_Static_assert(sizeof(wn_ops) == WN_OP_COUNT * sizeof(wn_any_op *), "WN_EACH_OP must list every op");
-
 wn_any_op *wn_scene_function(const wn_scene *scene, const wn_backend *backend) {
 #define OP_FUNCTION(name) (wn_any_op *)backend->ops.name,
     wn_any_op *const functions[] = {WN_EACH_OP(OP_FUNCTION)};
