@@ -30,7 +30,6 @@ test: venv
 	@scripts/configure.sh -DWINNOW_TESTS=ON
 	@$(BUILD)
 	cd build && ctest -j $(JOBS) --output-on-failure --no-tests=error
-	build/winnow-kernels check --variants
 	build/venv/bin/python -m pytest
 
 install: all

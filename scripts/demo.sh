@@ -7,12 +7,12 @@ set -euo pipefail
 root=$(dirname "$0")/..
 winnow=${WINNOW:-$root/build/winnow}
 
+# A model of 135M parameters loses its way among tables, so the paragraph that holds the answer comes again at the end.
 write_prompt() {
-    echo "Here is part of the manual of a program called winnow."
-    echo
-    cat "$root/docs/install.md" "$root/docs/models.md"
-    echo
-    echo "That is the end of the manual. In two or three sentences, what is winnow and what does it do?"
+    printf 'Here is part of the manual of a program called winnow.\n\n'
+    cat "$root/docs/models.md" "$root/docs/install.md"
+    printf '\n%s\n\n' "$(sed -n '/^winnow is/,/^$/p' "$root/docs/install.md")"
+    echo "In two sentences, what is winnow and where does it run?"
 }
 
 # Prints the path of a small real model: one in the cache, if the hub gives none.
@@ -39,4 +39,4 @@ for flag in "$@"; do
     case ${flag%%=*} in -p | --prompt | -f | --file) exec "$winnow" run -m "$model" "$@" ;; esac
 done
 echo "Asking $(basename "$model") to read winnow's manual and say what winnow is." >&2
-write_prompt | "$winnow" run -m "$model" --think off --seed 1 -n 400 "$@"
+write_prompt | "$winnow" run -m "$model" --think off --temp 0 --seed 1 -n 400 "$@"
