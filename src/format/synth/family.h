@@ -16,15 +16,38 @@ typedef struct wn_synth_family {
     bool (*build)(wn_gguf *gguf, wn_synth_choice choice, winnow_error *error);
 } wn_synth_family;
 
-extern const wn_synth_family wn_synth_qwen;
+extern const wn_synth_family wn_synth_qwen, wn_synth_deepseek;
+
+static inline void wn_synth_set_count(wn_gguf *gguf, const char *key, int value) {
+    wn_gguf_set_u32(gguf, key, (uint32_t)value);
+}
 
 /* ---- weights.c. A tensor's contents depend on its name and these arguments alone. ---- */
 
-/* Mean 0. Where rows are not whole blocks of `type`, takes the smaller block that quantizers would. */
-void wn_synth_add_random(wn_gguf *gguf, const char *name, wn_type type, const int64_t shape[4], float rms);
+/* Adds tensors whose names begin with `prefix`, such as "blk.7.". */
+typedef struct wn_synth_scope {
+    wn_gguf *gguf;
+    char prefix[48];
+} wn_synth_scope;
+
+wn_synth_scope wn_synth_layer(wn_gguf *gguf, int layer);
+
+/* The scope of the tensors called STEM_something. */
+wn_synth_scope wn_synth_within(const wn_synth_scope *scope, const char *stem);
+
+/* These four add STEM.weight. A matrix has mean 0, and its `gain` is the RMS of its output for an input of RMS 1.
+ * Where rows are not whole blocks of `type`, it takes the smaller block that quantizers would. */
+void wn_synth_stack(const wn_synth_scope *scope, const char *stem, wn_type type, int inputs, int outputs, int count,
+                    float gain);
+void wn_synth_matrix(const wn_synth_scope *scope, const char *stem, wn_type type, int inputs, int outputs, float gain);
+void wn_synth_table(const wn_synth_scope *scope, const char *stem, wn_type type, int width, int rows); /* RMS 1 */
+void wn_synth_norm(const wn_synth_scope *scope, const char *stem, int length, float gain);
 
 /* A float32 vector, uniform between two bounds. */
-void wn_synth_add_uniform(wn_gguf *gguf, const char *name, int length, float low, float high);
+void wn_synth_uniform(const wn_synth_scope *scope, const char *name, int length, float low, float high);
+
+/* Rows of `length` different int32 ids below `limit`. */
+void wn_synth_ids(const wn_synth_scope *scope, const char *name, int length, int rows, int limit);
 
 /* ---- vocabulary.c ---- */
 
@@ -33,11 +56,17 @@ typedef struct wn_synth_token {
     bool control; /* as opposed to a mark that is shown, such as <think> */
 } wn_synth_token;
 
-/* A byte-level BPE: 256 bytes, then words, up to `ordinary` tokens; then `added`; then padding up to `size`. */
+/* Tokens with consecutive ids. One without text is padding. */
+typedef struct wn_synth_tokens {
+    const wn_synth_token *tokens;
+    int count;
+} wn_synth_tokens;
+
+/* A byte-level BPE: `leading`, 256 bytes, then words, up to `ordinary` tokens in all. The rest, up to `size`, is
+ * padding, but for `added`, which starts at `first_added`. */
 typedef struct wn_synth_vocabulary {
-    int ordinary, size;
-    const wn_synth_token *added;
-    int added_count;
+    int ordinary, first_added, size;
+    wn_synth_tokens leading, added;
 } wn_synth_vocabulary;
 
 /* Sets the tokenizer's model, tokens, token types and merges. */

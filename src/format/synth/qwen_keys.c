@@ -43,27 +43,23 @@ static const char CHAT_TEMPLATE[] =
     "{{- '<|im_start|>assistant\\n<think>\\n' + ('' if thinks else '\\n</think>\\n\\n') }}"
     "{%- endif %}";
 
-static void set_count(wn_gguf *gguf, const char *key, int value) {
-    wn_gguf_set_u32(gguf, key, (uint32_t)value);
-}
-
 static void set_trunk(wn_gguf *gguf, const qwen_geometry *g, int layers) {
     wn_gguf_set_string(gguf, "general.architecture", ARCHITECTURE);
-    set_count(gguf, KEY("block_count"), layers);
-    set_count(gguf, KEY("context_length"), 262144);
-    set_count(gguf, KEY("embedding_length"), g->width);
-    set_count(gguf, KEY("full_attention_interval"), QWEN_ATTENTION_INTERVAL);
-    set_count(gguf, KEY("hyper_connection.count"), QWEN_STREAMS);
-    set_count(gguf, KEY("hyper_connection.low_rank"), g->low_rank);
-    set_count(gguf, KEY("ssm.conv_kernel"), QWEN_CONV_TAPS);
-    set_count(gguf, KEY("ssm.state_size"), g->state_size);
-    set_count(gguf, KEY("ssm.group_count"), g->key_heads);
-    set_count(gguf, KEY("ssm.time_step_rank"), g->value_heads);
-    set_count(gguf, KEY("ssm.inner_size"), g->value_heads * g->state_size);
-    set_count(gguf, KEY("expert_count"), g->experts);
-    set_count(gguf, KEY("expert_used_count"), g->experts_used);
-    set_count(gguf, KEY("expert_feed_forward_length"), g->expert_width);
-    set_count(gguf, KEY("expert_shared_feed_forward_length"), g->expert_width);
+    wn_synth_set_count(gguf, KEY("block_count"), layers);
+    wn_synth_set_count(gguf, KEY("context_length"), 262144);
+    wn_synth_set_count(gguf, KEY("embedding_length"), g->width);
+    wn_synth_set_count(gguf, KEY("full_attention_interval"), QWEN_ATTENTION_INTERVAL);
+    wn_synth_set_count(gguf, KEY("hyper_connection.count"), QWEN_STREAMS);
+    wn_synth_set_count(gguf, KEY("hyper_connection.low_rank"), g->low_rank);
+    wn_synth_set_count(gguf, KEY("ssm.conv_kernel"), QWEN_CONV_TAPS);
+    wn_synth_set_count(gguf, KEY("ssm.state_size"), g->state_size);
+    wn_synth_set_count(gguf, KEY("ssm.group_count"), g->key_heads);
+    wn_synth_set_count(gguf, KEY("ssm.time_step_rank"), g->value_heads);
+    wn_synth_set_count(gguf, KEY("ssm.inner_size"), g->value_heads * g->state_size);
+    wn_synth_set_count(gguf, KEY("expert_count"), g->experts);
+    wn_synth_set_count(gguf, KEY("expert_used_count"), g->experts_used);
+    wn_synth_set_count(gguf, KEY("expert_feed_forward_length"), g->expert_width);
+    wn_synth_set_count(gguf, KEY("expert_shared_feed_forward_length"), g->expert_width);
 }
 
 static void set_attention(wn_gguf *gguf, const qwen_geometry *g, int layers) {
@@ -71,16 +67,16 @@ static void set_attention(wn_gguf *gguf, const qwen_geometry *g, int layers) {
     for (int layer = 0; layer < layers; layer++) ratios[layer] = qwen_is_attention_layer(layer) ? QWEN_INDEX_BLOCK : 0;
     int rotated = g->head_size / 4, pairs = rotated / 2;
     int32_t sections[] = {(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0};
-    set_count(gguf, KEY("attention.head_count"), g->heads);
-    set_count(gguf, KEY("attention.head_count_kv"), g->kv_heads);
-    set_count(gguf, KEY("attention.key_length"), g->head_size);
-    set_count(gguf, KEY("attention.value_length"), g->head_size);
+    wn_synth_set_count(gguf, KEY("attention.head_count"), g->heads);
+    wn_synth_set_count(gguf, KEY("attention.head_count_kv"), g->kv_heads);
+    wn_synth_set_count(gguf, KEY("attention.key_length"), g->head_size);
+    wn_synth_set_count(gguf, KEY("attention.value_length"), g->head_size);
     wn_gguf_set_f32(gguf, KEY("attention.layer_norm_rms_epsilon"), 1e-6f);
-    set_count(gguf, KEY("attention.indexer.head_count"), QWEN_INDEX_HEADS);
-    set_count(gguf, KEY("attention.indexer.key_length"), g->index_head_size);
-    set_count(gguf, KEY("attention.indexer.top_k"), g->index_budget);
+    wn_synth_set_count(gguf, KEY("attention.indexer.head_count"), QWEN_INDEX_HEADS);
+    wn_synth_set_count(gguf, KEY("attention.indexer.key_length"), g->index_head_size);
+    wn_synth_set_count(gguf, KEY("attention.indexer.top_k"), g->index_budget);
     wn_gguf_set_array(gguf, KEY("attention.compress_ratios"), WN_VALUE_I32, ratios, (size_t)layers);
-    set_count(gguf, KEY("rope.dimension_count"), rotated);
+    wn_synth_set_count(gguf, KEY("rope.dimension_count"), rotated);
     wn_gguf_set_f32(gguf, KEY("rope.freq_base"), 1e7f);
     wn_gguf_set_array(gguf, KEY("rope.dimension_sections"), WN_VALUE_I32, sections, WN_COUNT(sections));
 }
@@ -102,13 +98,13 @@ static int set_ngrams(wn_gguf *gguf, const qwen_geometry *g) {
         offsets[head] = rows;
         rows += size;
     }
-    set_count(gguf, KEY("embedding_length_per_layer_input"), g->width / g->ngram_heads);
+    wn_synth_set_count(gguf, KEY("embedding_length_per_layer_input"), g->width / g->ngram_heads);
     wn_gguf_set_array(gguf, KEY("ple.layers"), WN_VALUE_I32, &(int32_t){QWEN_NGRAM_LAYER}, 1);
-    set_count(gguf, KEY("ple.ngram_size"), QWEN_NGRAM_SIZE);
-    set_count(gguf, KEY("ple.heads_per_ngram"), g->ngram_heads / (QWEN_NGRAM_SIZE - 1));
-    set_count(gguf, KEY("ple.conv_kernel"), QWEN_CONV_TAPS);
-    set_count(gguf, KEY("ple.eos_token_id"), g->ordinary_tokens + END_OF_TEXT);
-    set_count(gguf, KEY("ple.image_token_id"), g->ordinary_tokens + IMAGE_PAD);
+    wn_synth_set_count(gguf, KEY("ple.ngram_size"), QWEN_NGRAM_SIZE);
+    wn_synth_set_count(gguf, KEY("ple.heads_per_ngram"), g->ngram_heads / (QWEN_NGRAM_SIZE - 1));
+    wn_synth_set_count(gguf, KEY("ple.conv_kernel"), QWEN_CONV_TAPS);
+    wn_synth_set_count(gguf, KEY("ple.eos_token_id"), g->ordinary_tokens + END_OF_TEXT);
+    wn_synth_set_count(gguf, KEY("ple.image_token_id"), g->ordinary_tokens + IMAGE_PAD);
     wn_gguf_set_array(gguf, KEY("ple.layer_multipliers"), WN_VALUE_U64, multipliers, QWEN_NGRAM_SIZE);
     wn_gguf_set_array(gguf, KEY("ple.head_offsets"), WN_VALUE_U64, offsets, (size_t)g->ngram_heads);
     wn_gguf_set_array(gguf, KEY("ple.head_vocab_sizes"), WN_VALUE_U64, sizes, (size_t)g->ngram_heads);
@@ -117,15 +113,18 @@ static int set_ngrams(wn_gguf *gguf, const qwen_geometry *g) {
 
 static bool set_text(wn_gguf *gguf, const qwen_geometry *g, winnow_error *error) {
     wn_gguf_set_string(gguf, "tokenizer.ggml.pre", "qwen35");
-    set_count(gguf, "tokenizer.ggml.bos_token_id", g->ordinary_tokens + END_OF_TEXT);
-    set_count(gguf, "tokenizer.ggml.padding_token_id", g->ordinary_tokens + END_OF_TEXT);
-    set_count(gguf, "tokenizer.ggml.eos_token_id", g->ordinary_tokens + END_OF_TURN);
+    wn_synth_set_count(gguf, "tokenizer.ggml.bos_token_id", g->ordinary_tokens + END_OF_TEXT);
+    wn_synth_set_count(gguf, "tokenizer.ggml.padding_token_id", g->ordinary_tokens + END_OF_TEXT);
+    wn_synth_set_count(gguf, "tokenizer.ggml.eos_token_id", g->ordinary_tokens + END_OF_TURN);
     wn_gguf_set_bool(gguf, "tokenizer.ggml.add_bos_token", false);
     wn_gguf_set_string(gguf, "tokenizer.chat_template", CHAT_TEMPLATE);
-    set_count(gguf, "general.sampling.top_k", 20);
+    wn_synth_set_count(gguf, "general.sampling.top_k", 20);
     wn_gguf_set_f32(gguf, "general.sampling.top_p", 0.95f);
     wn_gguf_set_f32(gguf, "general.sampling.temp", 1);
-    wn_synth_vocabulary vocabulary = {g->ordinary_tokens, g->vocabulary, ADDED_TOKENS, WN_COUNT(ADDED_TOKENS)};
+    wn_synth_vocabulary vocabulary = {.ordinary = g->ordinary_tokens,
+                                      .first_added = g->ordinary_tokens,
+                                      .size = g->vocabulary,
+                                      .added = {ADDED_TOKENS, WN_COUNT(ADDED_TOKENS)}};
     return wn_synth_set_vocabulary(gguf, &vocabulary, error);
 }
 

@@ -10,7 +10,7 @@
 
 #define LAYERS_OPTION ":layers="
 
-static const wn_synth_family *const FAMILIES[] = {&wn_synth_qwen};
+static const wn_synth_family *const FAMILIES[] = {&wn_synth_qwen, &wn_synth_deepseek};
 
 /* The index of the field at `*rest`, which then moves past it; or -1. */
 static int take_field(const char **rest, const char *const *names) {

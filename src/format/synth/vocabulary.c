@@ -81,19 +81,25 @@ static wn_text spell_word(char *slot, const word *w, int cut) {
     return (wn_text){slot, (size_t)(out - slot)};
 }
 
+static const wn_synth_token *listed_token(wn_synth_tokens list, int index) {
+    return index >= 0 && index < list.count && list.tokens[index].text ? &list.tokens[index] : NULL;
+}
+
 static void fill_token(const tables *t, const wn_synth_vocabulary *vocabulary, int id) {
     char *slot = t->token_slots[id];
+    int rank = id - vocabulary->leading.count;
+    const wn_synth_token *listed = rank < 0 ? listed_token(vocabulary->leading, id)
+                                            : listed_token(vocabulary->added, id - vocabulary->first_added);
     t->types[id] = TOKEN_NORMAL;
-    if (id < BYTES) {
-        t->tokens[id] = (wn_text){slot, (size_t)(spell_character(slot, byte_token_character(id)) - slot)};
+    if (listed) {
+        t->tokens[id] = (wn_text){listed->text, strlen(listed->text)};
+        t->types[id] = listed->control ? TOKEN_CONTROL : TOKEN_USER_DEFINED;
+    } else if (rank < BYTES) {
+        t->tokens[id] = (wn_text){slot, (size_t)(spell_character(slot, byte_token_character(rank)) - slot)};
     } else if (id < vocabulary->ordinary) {
-        word w = word_at(id - BYTES);
+        word w = word_at(rank - BYTES);
         t->tokens[id] = spell_word(slot, &w, w.length);
-        t->merges[id - BYTES] = spell_word(t->merge_slots[id], &w, last_cut(&w));
-    } else if (id < vocabulary->ordinary + vocabulary->added_count) {
-        const wn_synth_token *added = &vocabulary->added[id - vocabulary->ordinary];
-        t->tokens[id] = (wn_text){added->text, strlen(added->text)};
-        t->types[id] = added->control ? TOKEN_CONTROL : TOKEN_USER_DEFINED;
+        t->merges[rank - BYTES] = spell_word(t->merge_slots[id], &w, last_cut(&w));
     } else {
         t->tokens[id] = (wn_text){slot, (size_t)snprintf(slot, SLOT_BYTES, "[PAD%d]", id)};
         t->types[id] = TOKEN_UNUSED;
@@ -116,7 +122,7 @@ bool wn_synth_set_vocabulary(wn_gguf *gguf, const wn_synth_vocabulary *vocabular
         wn_gguf_set_array(gguf, "tokenizer.ggml.tokens", WN_VALUE_STRING, t.tokens, size);
         wn_gguf_set_array(gguf, "tokenizer.ggml.token_type", WN_VALUE_I32, t.types, size);
         wn_gguf_set_array(gguf, "tokenizer.ggml.merges", WN_VALUE_STRING, t.merges,
-                          (size_t)(vocabulary->ordinary - BYTES));
+                          (size_t)(vocabulary->ordinary - vocabulary->leading.count - BYTES));
     }
     free(t.tokens);
     free(t.merges);
