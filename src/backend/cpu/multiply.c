@@ -100,8 +100,9 @@ static const uint8_t *slab_row(const wn_slab *slab, int row) {
 
 static void dot_codes(const product *p, const wn_input_span *const *x) {
     const wn_slab *slab = p->slab;
-    if (p->inputs == 1) {
-        p->blocks->dot(slab->data, slab->row_bytes, slab->rows, x[0], p->cols, p->out[0]);
+    if (p->inputs == 1 || !p->blocks->dot_unpacked) {
+        for (int i = 0; i < p->inputs; i++)
+            p->blocks->dot(slab->data, slab->row_bytes, slab->rows, x[i], p->cols, p->out[i]);
         return;
     }
     wn_weight_span *unpacked = (wn_weight_span *)p->work->rows;
@@ -114,17 +115,37 @@ static void dot_codes(const product *p, const wn_input_span *const *x) {
     }
 }
 
+/* A panel's piece of a row is too short for the processor to see a stream in it, so the next piece is asked for:
+ * the same columns a panel further down, or else the next columns at the top. */
+static void prefetch_next_piece(const product *p, int row, size_t skipped, size_t bytes) {
+    row += p->kernels->panel;
+    if (row >= p->slab->rows) row %= p->kernels->panel, skipped += bytes;
+    if (skipped >= p->slab->row_bytes) row += p->slab->rows, skipped = 0;
+    uintptr_t start = (uintptr_t)p->slab->data + row * p->slab->row_bytes + skipped;
+    for (size_t at = 0; at < bytes; at += 64) __builtin_prefetch(wn_pointer(start + at), 0, 2);
+}
+
+static void pack_codes(const product *p, int first, int col, int cols) {
+    wn_weight_span *unpacked = (wn_weight_span *)p->work->rows;
+    size_t spans = span_count(cols), span_bytes = wn_type_bytes(p->slab->type, WN_SPAN),
+           skipped = col / WN_SPAN * span_bytes;
+    for (int j = 0; j < p->kernels->panel; j++) {
+        prefetch_next_piece(p, first + j, skipped, spans * span_bytes);
+        p->blocks->unpack(slab_row(p->slab, first + j) + skipped, cols, unpacked + j * spans);
+    }
+    int words = WN_SPAN_WORDS - (p->blocks->coding.halved ? 0 : 2 * WN_SPAN_GROUPS);
+    for (size_t s = 0; s < spans; s++)
+        p->kernels->transpose(unpacked + s, spans * sizeof *unpacked, words,
+                              p->work->panel + s * WN_SPAN_WORDS * p->kernels->panel);
+}
+
 static void tile_codes(const product *p, const wn_input_span *const *x) {
     int panel = p->kernels->panel, piece = PANEL_CODE_SPANS / panel * WN_SPAN;
-    wn_weight_span *unpacked = (wn_weight_span *)p->work->rows;
     memset(p->out, 0, p->inputs * sizeof *p->out);
     for (int col = 0; col < p->cols; col += piece) {
         int cols = WN_MIN(piece, p->cols - col);
-        size_t spans = span_count(cols), skipped = wn_type_bytes(p->slab->type, col);
         for (int first = 0; first < p->slab->rows; first += panel) {
-            for (int j = 0; j < panel; j++)
-                p->blocks->unpack(slab_row(p->slab, first + j) + skipped, cols, unpacked + j * spans);
-            p->kernels->transpose(unpacked, spans * sizeof *unpacked, (int)spans * WN_SPAN_WORDS, p->work->panel);
+            pack_codes(p, first, col, cols);
             p->kernels->code_tile(p->blocks->coding, p->work->panel, x, p->inputs, col / WN_SPAN, cols,
                                   &p->out[0][first]);
         }
@@ -169,10 +190,12 @@ static void tile_floats(const product *p, const float *const *x) {
     int panel = p->kernels->panel;
     for (int col = 0; col < p->cols; col += WN_SPAN) {
         int cols = WN_MIN(WN_SPAN, p->cols - col);
-        size_t skipped = wn_type_bytes(p->slab->type, col);
+        size_t span_bytes = wn_type_bytes(p->slab->type, WN_SPAN), skipped = col / WN_SPAN * span_bytes;
         for (int first = 0; first < p->slab->rows; first += panel) {
-            for (int j = 0; j < panel; j++)
+            for (int j = 0; j < panel; j++) {
+                prefetch_next_piece(p, first + j, skipped, span_bytes);
                 unpack_floats(p, slab_row(p->slab, first + j) + skipped, cols, &p->work->rows[j * cols]);
+            }
             p->kernels->transpose(p->work->rows, cols * sizeof(float), cols, p->work->panel);
             p->kernels->float_tile(&(wn_float_tile){.rows = x,
                                                     .count = p->inputs,

@@ -1,7 +1,8 @@
 /* Every quantized type, described once: how a span of its blocks becomes codes, scales and offsets.
  *
  * NAME_codes gives group g of the span. NAME_levels gives the scales and offsets of all its groups at once, for their
- * first or second `half` where those differ; only `groups` of them need exist. */
+ * first or second `half` where those differ; only `groups` of them need exist. NAME_notes does, for all
+ * groups at once, the bit work that NAME_codes would do slowly for each. */
 #ifndef WN_BACKEND_CPU_BLOCK_TYPES_H
 #define WN_BACKEND_CPU_BLOCK_TYPES_H
 
@@ -9,38 +10,43 @@
 #include "format/blocks/codebooks.h"
 #include "format/blocks/layouts.h"
 
-/* Name, suffix, the largest code, and whether halves of a group differ: see wn_coding. */
-#define BLOCK_CODINGS(X)                      \
-    X(Q2_0, q2_0, 3, false)                   \
-    X(Q4_0, q4_0, 15, false)                  \
-    X(Q4_1, q4_1, 15, false)                  \
-    X(Q5_0, q5_0, 31, false)                  \
-    X(Q5_1, q5_1, 31, false)                  \
-    X(Q8_0, q8_0, WN_SIGNED_CODES, false)     \
-    X(IQ4_NL, iq4_nl, WN_SIGNED_CODES, false) \
-    X(MXFP4, mxfp4, 24, false)                \
-    X(Q2_K, q2_k, 3, true)                    \
-    X(Q3_K, q3_k, 7, true)                    \
-    X(Q4_K, q4_k, 15, false)                  \
-    X(Q5_K, q5_k, 31, false)                  \
-    X(Q6_K, q6_k, 63, true)                   \
-    X(IQ4_XS, iq4_xs, WN_SIGNED_CODES, false) \
-    X(IQ1_S, iq1_s, 2, false)                 \
-    X(IQ1_M, iq1_m, 18, true)                 \
-    X(IQ2_XXS, iq2_xxs, 86, false)            \
-    X(IQ2_XS, iq2_xs, 86, true)               \
-    X(IQ2_S, iq2_s, 86, true)                 \
-    X(IQ3_XXS, iq3_xxs, 124, false)           \
-    X(IQ3_S, iq3_s, 30, false)
+/* Name, suffix, wn_coding, and the function that takes notes. */
+#define BLOCK_CODINGS(X)                            \
+    X(Q2_0, q2_0, 3, false, NULL)                   \
+    X(Q4_0, q4_0, 15, false, NULL)                  \
+    X(Q4_1, q4_1, 15, false, NULL)                  \
+    X(Q5_0, q5_0, 31, false, NULL)                  \
+    X(Q5_1, q5_1, 31, false, NULL)                  \
+    X(Q8_0, q8_0, WN_SIGNED_CODES, false, NULL)     \
+    X(IQ4_NL, iq4_nl, WN_SIGNED_CODES, false, NULL) \
+    X(MXFP4, mxfp4, 24, false, NULL)                \
+    X(Q2_K, q2_k, 3, true, NULL)                    \
+    X(Q3_K, q3_k, 7, true, NULL)                    \
+    X(Q4_K, q4_k, 15, false, NULL)                  \
+    X(Q5_K, q5_k, 31, false, NULL)                  \
+    X(Q6_K, q6_k, 63, true, NULL)                   \
+    X(IQ4_XS, iq4_xs, WN_SIGNED_CODES, false, NULL) \
+    X(IQ1_S, iq1_s, 2, false, iq1_s_notes)          \
+    X(IQ1_M, iq1_m, 18, true, iq1_m_notes)          \
+    X(IQ2_XXS, iq2_xxs, 86, false, iq2_xxs_notes)   \
+    X(IQ2_XS, iq2_xs, 86, true, NULL)               \
+    X(IQ2_S, iq2_s, 86, true, iq2_s_notes)          \
+    X(IQ3_XXS, iq3_xxs, 124, false, iq3_xxs_notes)  \
+    X(IQ3_S, iq3_s, 30, false, iq3_s_notes)
 
 typedef struct levels {
     floats8 scales, offsets;
 } levels;
 
-#define CODES(suffix) INLINE bytes32 suffix##_codes(const wn_block_##suffix *b, int g)
-#define LEVELS(suffix)                                                                            \
-    INLINE levels suffix##_levels(const wn_block_##suffix *b, __attribute__((unused)) int groups, \
-                                  __attribute__((unused)) int half)
+typedef struct span_notes {
+    ints8 indices[8], signs; /* mostly a lane for each group */
+} span_notes;
+
+#define UNUSED __attribute__((unused))
+#define BLOCK(suffix) const wn_block_##suffix *b
+#define CODES(suffix) INLINE bytes32 suffix##_codes(UNUSED BLOCK(suffix), int g, UNUSED const span_notes *notes)
+#define LEVELS(suffix) INLINE levels suffix##_levels(BLOCK(suffix), UNUSED int groups, UNUSED int half)
+#define NOTES(suffix) INLINE void suffix##_notes(const void *span, span_notes *notes)
 
 #define PRESENT(g) WN_MIN(g, groups - 1)
 
@@ -79,13 +85,10 @@ INLINE bytes32 biased(bytes32 signed_codes) {
 
 /* The f16 at `first` in each block that holds a group. */
 INLINE floats8 halves_at(const void *first, size_t block_bytes, int groups_per_block, int groups) {
-    words8 halves = {0};
-    UNROLL for (int g = 0; g < WN_SPAN_GROUPS; g++) {
-        uint16_t half;
-        memcpy(&half, (const uint8_t *)first + PRESENT(g) / groups_per_block * block_bytes, sizeof half);
-        halves[g] = half;
-    }
-    return widen_halves(halves);
+    const uint8_t *places[WN_SPAN_GROUPS];
+    UNROLL for (int g = 0; g < WN_SPAN_GROUPS; g++) places[g] =
+        (const uint8_t *)first + PRESENT(g) / groups_per_block * block_bytes;
+    return gather_halves(places);
 }
 
 #define BLOCK_SCALES halves_at(b, sizeof *b, 1, groups)
@@ -222,6 +225,15 @@ LEVELS(iq4_xs) {
     type entries = {0};            \
     UNROLL for (int i = 0; i < (count); i++) entries[i] = (entry)
 
+#define FIELD_AT(suffix, name) ((const uint8_t *)span + offsetof(wn_block_##suffix, name))
+#define NOTED(i, lane) (uint32_t) notes->indices[i][lane]
+
+/* Each lane's four indices: a byte of `low`, below `bits` bits that lie `stride` apart in `high`. */
+INLINE void note_indices(const uint8_t *low, ints8 high, int bits, int stride, ints8 indices[4]) {
+    UNROLL for (int i = 0; i < 4; i++) indices[i] =
+        ((ints8)load_bytes(low) >> 8 * i & 255) | (high >> stride * i & ((1 << bits) - 1)) << 8;
+}
+
 INLINE floats8 odd_scales(uint16_t d, ints8 s, float unit) {
     return times(d, s + s + 1) * unit;
 }
@@ -231,24 +243,24 @@ INLINE bytes32 with_signs(bytes32 magnitudes, uint32_t signs, uint8_t zero) {
     return (magnitudes ^ minus) + (zero - minus);
 }
 
-/* Gives each byte of 7 sign bits the eighth, which makes its parity even. */
-INLINE uint32_t with_parity(uint32_t sevens) {
-    uint32_t parity = sevens ^ sevens << 4; /* what a shift carries into the next byte never reaches its top bit */
+/* Spreads each lane's four runs of 7 sign bits into bytes, whose eighth bits make their parities even. */
+INLINE ints8 packed_signs(ints8 words) {
+    typedef uint32_t naturals8 __attribute__((vector_size(32)));
+    naturals8 pairs = ((naturals8)words & 0x3fff) | ((naturals8)words << 2 & 0x3fff0000);
+    naturals8 sevens = (pairs & 0x007f007f) | (pairs << 1 & 0x7f007f00), parity = sevens ^ sevens << 4;
     parity ^= parity << 2;
-    return sevens | ((parity ^ parity << 1) & 0x80808080);
-}
-
-INLINE uint32_t packed_signs(uint32_t word) {
-    word = (word & 0x3fff) | (word << 2 & 0x3fff0000);
-    return with_parity((word & 0x007f007f) | (word << 1 & 0x7f007f00));
+    return (ints8)(sevens | ((parity ^ parity << 1) & 0x80808080));
 }
 
 INLINE ints8 byte_nibbles(const uint8_t bytes[8], int half) {
     return widen_bytes(load_u64(bytes)) >> 4 * half & 15;
 }
 
+NOTES(iq1_s) {
+    note_indices(FIELD_AT(iq1_s, qs), widen_words(load_words(FIELD_AT(iq1_s, qh))), 3, 3, notes->indices);
+}
 CODES(iq1_s) {
-    GATHER(longs4, 4, wn_iq1_grid[b->qs[4 * g + i] | (b->qh[g] >> 3 * i & 7) << 8]);
+    GATHER(longs4, 4, wn_iq1_grid[NOTED(i, g)]);
     return (bytes32)entries + 1;
 }
 LEVELS(iq1_s) {
@@ -258,11 +270,14 @@ LEVELS(iq1_s) {
 }
 
 /* In eighths, since the shift changes every 8 values. */
+NOTES(iq1_m) {
+    ints8 qh = widen_words(load_words(FIELD_AT(iq1_m, qh)));
+    note_indices(FIELD_AT(iq1_m, qs), qh, 3, 4, notes->indices);
+    notes->signs = (ints8)((bytes32)((qh & 0x8) | (qh & 0x80) << 4 | (qh & 0x800) << 8 | (qh & 0x8000) << 12) == 0);
+}
 CODES(iq1_m) {
-    uint64_t qh = b->qh[(size_t)2 * g] | (uint64_t)b->qh[2 * g + 1] << 8;
-    GATHER(longs4, 4, wn_iq1_grid[b->qs[4 * g + i] | (qh >> 4 * i & 7) << 8]);
-    uint32_t minus = (uint32_t)((qh >> 3 & 1) | (qh << 1 & 0x100) | (qh << 5 & 0x10000) | (qh << 9 & 0x1000000)) * 255;
-    return (bytes32)((words16)((bytes32)entries + 1) << 3) + (~split_bits(minus) & 2);
+    GATHER(longs4, 4, wn_iq1_grid[NOTED(i, g)]);
+    return (bytes32)((words16)((bytes32)entries + 1) << 3) + (split_bits(notes->signs[g]) & 2);
 }
 LEVELS(iq1_m) {
     ints8 words = {0};
@@ -270,44 +285,62 @@ LEVELS(iq1_m) {
     return centred(odd_scales(wn_iq1_m_d(b), words >> ((group_numbers & 1) * 6 + 3 * half) & 7, 0.125f), 9);
 }
 
+INLINE ints8 iq2_xxs_words(BLOCK(iq2_xxs)) {
+    GATHER(ints8, 8, (int32_t)b->groups[i].signs_scale);
+    return entries;
+}
+NOTES(iq2_xxs) {
+    notes->signs = packed_signs(iq2_xxs_words(span));
+}
 CODES(iq2_xxs) {
     GATHER(longs4, 4, wn_iq2_xxs_grid[b->groups[g].qs[i]]);
-    return with_signs((bytes32)entries, packed_signs(b->groups[g].signs_scale), 43);
+    return with_signs((bytes32)entries, notes->signs[g], 43);
 }
 LEVELS(iq2_xxs) {
-    GATHER(ints8, 8, (int32_t)b->groups[i].signs_scale);
-    return centred(odd_scales(b->d, entries >> 28 & 15, 0.125f), 43);
+    return centred(odd_scales(b->d, iq2_xxs_words(b) >> 28 & 15, 0.125f), 43);
 }
 
 CODES(iq2_xs) {
     GATHER(longs4, 4, wn_iq2_xs_grid[b->qs[4 * g + i] & 511]);
-    uint32_t sevens = 0;
-    UNROLL for (int i = 0; i < 4; i++) sevens |= (uint32_t)b->qs[4 * g + i] >> 9 << 8 * i;
-    return with_signs((bytes32)entries, with_parity(sevens), 43);
+    uint32_t signs = 0;
+    UNROLL for (int i = 0; i < 4; i++) signs |= (uint32_t)wn_iq_signs[b->qs[4 * g + i] >> 9] << 8 * i;
+    return with_signs((bytes32)entries, signs, 43);
 }
 LEVELS(iq2_xs) {
     return centred(odd_scales(b->d, byte_nibbles(b->scales, half), 0.125f), 43);
 }
 
+NOTES(iq2_s) {
+    note_indices(FIELD_AT(iq2_s, qs), widen_bytes(load_u64(FIELD_AT(iq2_s, qh))), 2, 2, notes->indices);
+}
 CODES(iq2_s) {
-    GATHER(longs4, 4, wn_iq2_s_grid[b->qs[4 * g + i] | (b->qh[g] >> 2 * i & 3) << 8]);
+    GATHER(longs4, 4, wn_iq2_s_grid[NOTED(i, g)]);
     return with_signs((bytes32)entries, load_u32(b->signs + (size_t)4 * g), 43);
 }
 LEVELS(iq2_s) {
     return centred(odd_scales(b->d, byte_nibbles(b->scales, half), 0.125f), 43);
 }
 
+NOTES(iq3_xxs) {
+    notes->signs = packed_signs((ints8)load_bytes(FIELD_AT(iq3_xxs, signs_scale)));
+}
 CODES(iq3_xxs) {
     GATHER(ints8, 8, (int32_t)wn_iq3_xxs_grid[b->qs[8 * g + i]]);
-    return with_signs((bytes32)entries, packed_signs(b->signs_scale[g]), 62);
+    return with_signs((bytes32)entries, notes->signs[g], 62);
 }
 LEVELS(iq3_xxs) {
     ints8 words = (ints8)load_bytes((const uint8_t *)b + offsetof(wn_block_iq3_xxs, signs_scale));
     return centred(odd_scales(b->d, words >> 28 & 15, 0.25f), 62);
 }
 
+/* A lane for each half of a group. */
+NOTES(iq3_s) {
+    UNROLL for (size_t part = 0; part < 2; part++)
+        note_indices(FIELD_AT(iq3_s, qs) + 32 * part, fields(load_u32(FIELD_AT(iq3_s, qh) + 4 * part), 4), 1, 1,
+                     notes->indices + 4 * part);
+}
 CODES(iq3_s) {
-    GATHER(ints8, 8, (int32_t)wn_iq3_s_grid[b->qs[8 * g + i] | (b->qh[g] >> i & 1) << 8]);
+    GATHER(ints8, 8, (int32_t)wn_iq3_s_grid[NOTED(g / 4 * 4 + i % 4, g % 4 * 2 + i / 4)]);
     return with_signs((bytes32)entries, load_u32(b->signs + (size_t)4 * g), 15);
 }
 LEVELS(iq3_s) {

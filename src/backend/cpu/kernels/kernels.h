@@ -14,7 +14,7 @@ enum {
     WN_QUAD = 4,  /* rows that `dot_floats` takes together */
 };
 
-/* A span of activations in 8 bits: value = scale * code. Groups past the end of a row have zero scales and sums. */
+/* A span of activations in 8 bits: value = scale * code. Groups past the end of a row are all zeros. */
 typedef struct wn_input_span {
     _Alignas(64) int8_t codes[WN_SPAN];
     float scales[WN_SPAN_GROUPS];
@@ -45,7 +45,7 @@ typedef struct wn_block_kernels {
     wn_coding coding;
     void (*unpack)(const void *blocks, int cols, wn_weight_span *spans);
     wn_dot_rows_fn *dot;
-    wn_dot_rows_fn *dot_unpacked; /* the same bytes, from what `unpack` left */
+    wn_dot_rows_fn *dot_unpacked; /* the same bytes, from what `unpack` left; NULL where that is no faster */
 } wn_block_kernels;
 
 /* out[i] (+)= sum over k < depth of rows[i][first + k * step] * panel[k] */
@@ -79,7 +79,7 @@ typedef struct wn_cpu_kernels {
     /* A panel is this many rows, transposed so that each has a lane: [32-bit words][panel]. */
     int panel;
 
-    /* blocks.c */
+    /* blocks.c and q2_0.c */
     wn_block_kernels blocks[WN_TYPE_LIMIT];
     void (*expand)(wn_coding coding, const wn_weight_span *span, int count, float *values);
 

@@ -11,12 +11,14 @@
 #define WN_JOIN(name, isa) name##_##isa
 #define WN_EXPAND_JOIN(name, isa) WN_JOIN(name, isa)
 #define FOR_ISA(name) WN_EXPAND_JOIN(name, WN_ISA)
-wn_fill_kernels_fn FOR_ISA(wn_fill_blocks), FOR_ISA(wn_fill_tiles), FOR_ISA(wn_fill_floats), FOR_ISA(wn_fill_vectors),
-    FOR_ISA(wn_fill_mixers);
+wn_fill_kernels_fn FOR_ISA(wn_fill_blocks), FOR_ISA(wn_fill_q2_0), FOR_ISA(wn_fill_tiles), FOR_ISA(wn_fill_floats),
+    FOR_ISA(wn_fill_vectors), FOR_ISA(wn_fill_mixers);
 
 /* Kernels are specialised by calling such functions with constants. */
 #define INLINE static inline __attribute__((always_inline))
-#ifdef __clang__
+#ifdef WN_SIMD_PORTABLE
+#define UNROLL /* it would double the time to build, for machines that are slow anyway */
+#elif defined(__clang__)
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define UNROLL _Pragma("GCC unroll 16")
@@ -60,6 +62,7 @@ DEFINE_ACCESS(ints, load_ints, store_ints)
 DEFINE_ACCESS(bytes32, load_bytes, store_bytes)
 DEFINE_ACCESS(floats8, load8, store8)
 DEFINE_ACCESS(words8, load_words, store_words)
+DEFINE_ACCESS(uint16_t, load_u16, store_u16)
 DEFINE_ACCESS(uint32_t, load_u32, store_u32)
 DEFINE_ACCESS(uint64_t, load_u64, store_u64)
 
@@ -80,6 +83,12 @@ INLINE floats choose(ints mask, floats yes, floats no) {
 #endif
 
 enum { PANEL = PANEL_VECTORS * LANES, GROUP_VECTORS = WN_GROUP / LANES };
+
+/* Asks for the bytes that a stream will reach a few hundred cycles from now. */
+INLINE void prefetch_ahead(const uint8_t *from, size_t bytes) {
+    enum { CACHE_LINE = 64, DISTANCE = 1024 };
+    UNROLL for (size_t at = 0; at < bytes; at += CACHE_LINE) __builtin_prefetch(from + DISTANCE + at);
+}
 
 /* Adding this to a float below 2^22 rounds it to an integer, which is then in the low bits of the sum. */
 #define ROUNDER 0x1.8p23f

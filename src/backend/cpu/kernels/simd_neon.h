@@ -94,7 +94,9 @@ INLINE ints8 widen_bytes(uint64_t bytes) {
     return widen_words(vmovl_u8(vcreate_u8(bytes)));
 }
 
-INLINE floats8 widen_halves(words8 halves) {
+INLINE floats8 gather_halves(const uint8_t *const from[8]) {
+    words8 halves = {0};
+    UNROLL for (int i = 0; i < 8; i++) halves[i] = load_u16(from[i]);
     return (floats8)join((uint8x16_t)vcvt_f32_f16(vget_low_f16((float16x8_t)halves)),
                          (uint8x16_t)vcvt_high_f32_f16((float16x8_t)halves));
 }

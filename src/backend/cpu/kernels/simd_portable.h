@@ -37,11 +37,11 @@ INLINE float half_to_float(uint16_t half) {
 }
 
 INLINE floats load_f16(const uint8_t *from) {
-    EACH_LANE(floats, LANES, wn_from_f16((uint16_t)(from[2 * i] | from[2 * i + 1] << 8)));
+    EACH_LANE(floats, LANES, wn_from_f16(load_u16(from + 2 * i)));
 }
 
 INLINE floats load_bf16(const uint8_t *from) {
-    EACH_LANE(floats, LANES, wn_from_bf16((uint16_t)(from[2 * i] | from[2 * i + 1] << 8)));
+    EACH_LANE(floats, LANES, wn_from_bf16(load_u16(from + 2 * i)));
 }
 
 INLINE floats load_int8(const void *from) {
@@ -86,8 +86,8 @@ INLINE ints8 widen_words(words8 words) {
     return __builtin_convertvector(words, ints8);
 }
 
-INLINE floats8 widen_halves(words8 halves) {
-    EACH_LANE(floats8, 8, wn_from_f16(halves[i]));
+INLINE floats8 gather_halves(const uint8_t *const from[8]) {
+    EACH_LANE(floats8, 8, wn_from_f16(load_u16(from[i])));
 }
 
 /* The low nibbles of 16 bytes, then the high ones. */

@@ -152,12 +152,17 @@ INLINE ints8 widen_words(words8 words) {
     return (ints8)_mm256_cvtepu16_epi32((__m128i)words);
 }
 
-INLINE floats8 widen_halves(words8 halves) {
-    return _mm256_cvtph_ps((__m128i)halves);
+INLINE floats8 gather_halves(const uint8_t *const from[8]) {
+    __m128i halves = _mm_cvtsi32_si128(load_u16(from[0]));
+#define INSERT_HALF(i) halves = _mm_insert_epi16(halves, load_u16(from[i]), i)
+    INSERT_HALF(1), INSERT_HALF(2), INSERT_HALF(3), INSERT_HALF(4), INSERT_HALF(5), INSERT_HALF(6), INSERT_HALF(7);
+    return _mm256_cvtph_ps(halves);
 }
 
+/* No shifts by a count for each lane, here or below: the first Zen takes four cycles over one. */
 INLINE bytes32 split_nibbles(const uint8_t *from) {
-    return (bytes32)((longs4)_mm256_broadcastsi128_si256(load_128(from)) >> (longs4){0, 0, 4, 4}) & 15;
+    __m128i packed = load_128(from);
+    return (bytes32)_mm256_set_m128i(_mm_srli_epi16(packed, 4), packed) & 15;
 }
 
 INLINE bytes32 shuffle(bytes32 table, bytes32 indices) {
@@ -165,11 +170,9 @@ INLINE bytes32 shuffle(bytes32 table, bytes32 indices) {
 }
 
 INLINE bytes32 split_pairs(const uint8_t *from) {
-    __m256i fours =
-        _mm256_blend_epi32(_mm256_set1_epi32((int)load_u32(from)), _mm256_set1_epi32((int)load_u32(from + 4)), 0xf0);
-    bytes32 pairs = (bytes32)_mm256_srlv_epi32(fours, _mm256_setr_epi32(0, 2, 4, 6, 0, 2, 4, 6)) & 3;
-    return shuffle(pairs,
-                   (bytes32)(longs4){0x0d0905010c080400, 0x0f0b07030e0a0602, 0x0d0905010c080400, 0x0f0b07030e0a0602});
+    ints8 spread = (ints8)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from));
+    spread |= spread << 12;
+    return (bytes32)(spread | spread << 6) & 3;
 }
 
 INLINE bytes32 split_bits(uint32_t bits) {
@@ -179,6 +182,29 @@ INLINE bytes32 split_bits(uint32_t bits) {
     bytes32 masks = (bytes32)_mm256_set1_epi64x((long long)0x8040201008040201u);
     bytes32 sources = (bytes32)((longs4){0, 1, 2, 3} * 0x0101010101010101u);
     return (bytes32)((shuffle((bytes32)_mm256_set1_epi32((int)bits), sources) & masks) == masks);
+#endif
+}
+
+INLINE ints load_blocks(const uint8_t *const from[LANES / 4], size_t offset) {
+    __m256i low = _mm256_set_m128i(load_128(from[1] + offset), load_128(from[0] + offset));
+#if LANES == 16
+    __m256i high = _mm256_set_m128i(load_128(from[3] + offset), load_128(from[2] + offset));
+    return (ints)_mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1);
+#else
+    return (ints)low;
+#endif
+}
+
+INLINE __m128i two_block_scales(const uint8_t *const from[2]) {
+    __m128i both = _mm_insert_epi16(_mm_cvtsi32_si128((int)load_u32(from[0])), load_u16(from[1]), 1);
+    return _mm_shuffle_epi8(both, _mm_set_epi64x(0x0302030203020302, 0x0100010001000100));
+}
+
+INLINE floats load_block_scales(const uint8_t *const from[LANES / 4]) {
+#if LANES == 16
+    return _mm512_cvtph_ps(_mm256_set_m128i(two_block_scales(from + 2), two_block_scales(from)));
+#else
+    return _mm256_cvtph_ps(two_block_scales(from));
 #endif
 }
 
@@ -241,10 +267,9 @@ INLINE __m256i dot_group(__m256i w, __m256i x, bool is_signed) {
 
 typedef floats8 row_sum;
 
-INLINE row_sum add_group(row_sum sum, bytes32 weights, const int8_t *inputs, wn_coding coding, const float *first_scale,
-                         const float *second_scale) {
-    __m256 scales = _mm256_set1_ps(*first_scale);
-    if (coding.halved) scales = _mm256_blend_ps(scales, _mm256_set1_ps(*second_scale), 0xf0);
+INLINE row_sum add_group(row_sum sum, bytes32 weights, const int8_t *inputs, wn_coding coding, const float *scale) {
+    __m256 scales = coding.halved ? _mm256_set_m128(_mm_set1_ps(scale[WN_SPAN_GROUPS]), _mm_set1_ps(*scale))
+                                  : _mm256_set1_ps(*scale);
     __m256i products = dot_group((__m256i)weights, (__m256i)load_bytes(inputs), coding.top == WN_SIGNED_CODES);
     return _mm256_fmadd_ps(_mm256_cvtepi32_ps(products), scales, sum);
 }

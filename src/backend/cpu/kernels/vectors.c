@@ -16,6 +16,7 @@ static void quantize(const float *values, int first, int count, int cols, wn_inp
     }
     if (first + count < cols || cols % WN_SPAN == 0) return;
     wn_input_span *last = &row[cols / WN_SPAN];
+    memset(last->codes + cols % WN_SPAN, 0, WN_SPAN - cols % WN_SPAN);
     for (int g = cols % WN_SPAN / WN_GROUP; g < WN_SPAN_GROUPS; g++)
         last->scales[g] = last->sums[g] = last->half_sums[0][g] = last->half_sums[1][g] = 0;
 }
