@@ -18,7 +18,8 @@ typedef struct worker {
 } worker;
 
 /* A job is over when its tasks are, not when every worker has looked at it: a descheduled worker that holds no task
- * delays nobody. Whoever lowers `unclaimed` owns a task, and so may read the job, which cannot end before that task. */
+ * delays nobody. Whoever lowers `unclaimed` from above zero owns a task, and so may read the job, which cannot end
+ * before that task. */
 struct wn_pool {
     _Alignas(64) atomic_int unclaimed;
     wn_task_fn *run;
@@ -47,11 +48,10 @@ static void relax(int spins) {
 
 static bool run_tasks(wn_pool *pool, int thread) {
     int finished = 0;
-    for (int left = atomic_load(&pool->unclaimed); left > 0;) {
-        if (!atomic_compare_exchange_weak(&pool->unclaimed, &left, left - 1)) continue;
+    /* A subtraction cannot fail and be retried, as an exchange would under contention; it may go below zero. */
+    if (atomic_load(&pool->unclaimed) <= 0) return false;
+    for (int left; (left = atomic_fetch_sub(&pool->unclaimed, 1)) > 0; finished++) {
         pool->run(pool->context, pool->count - left, thread);
-        finished++;
-        left = atomic_load(&pool->unclaimed);
     }
     if (finished) atomic_fetch_sub(&pool->unfinished, finished);
     return finished > 0;
@@ -60,7 +60,7 @@ static bool run_tasks(wn_pool *pool, int thread) {
 static void sleep_until_needed(wn_pool *pool) {
     pthread_mutex_lock(&pool->mutex);
     atomic_fetch_add(&pool->sleepers, 1);
-    if (atomic_load(&pool->unclaimed) == 0 && !atomic_load(&pool->closing))
+    if (atomic_load(&pool->unclaimed) <= 0 && !atomic_load(&pool->closing))
         pthread_cond_wait(&pool->wake, &pool->mutex);
     atomic_fetch_sub(&pool->sleepers, 1);
     pthread_mutex_unlock(&pool->mutex);

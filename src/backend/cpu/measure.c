@@ -4,7 +4,7 @@
 #include "backend/cpu/multiply.h"
 #include "base/system.h"
 
-enum { PIECE = 1 << 20, MOST_PIECES = 512, TILE_COLS = 2 * WN_SPAN, TILE_INPUTS = 48, TILE_REPEATS = 64 };
+enum { PIECE = 1 << 20, TILE_COLS = 2 * WN_SPAN, TILE_INPUTS = 48, TILE_REPEATS = 64 };
 
 typedef struct probe {
     const wn_cpu *cpu;
@@ -57,9 +57,12 @@ static double best_seconds(probe *p, int tasks, wn_task_fn *run) {
 }
 
 bool wn_cpu_measure(wn_backend *backend, wn_ceilings *ceilings, winnow_error *error) {
-    int pieces = (int)WN_MAX(1, WN_MIN(MOST_PIECES, wn_ram_available() / 2 / PIECE));
+    const wn_cpu *cpu = (const wn_cpu *)backend;
+    /* Far more than the caches hold, and they grow with the cores. */
+    uint64_t wanted = WN_MIN(128 + 32 * wn_pool_threads(cpu->pool), 1024), available = wn_ram_available() / 2 / PIECE;
+    int pieces = (int)WN_MAX(1, WN_MIN(wanted, available));
     size_t bytes = (size_t)pieces * PIECE;
-    probe p = {(const wn_cpu *)backend, wn_pages_map(bytes, error)};
+    probe p = {cpu, wn_pages_map(bytes, error)};
     if (!p.memory) return false;
     wn_pool_run(p.cpu->pool, pieces, touch_piece, &p);
     ceilings->bytes_per_second = (double)bytes / best_seconds(&p, pieces, read_piece);

@@ -58,7 +58,7 @@ INLINE levels centred(floats8 scales, int zero) {
 }
 
 INLINE floats8 times(uint16_t d, ints8 factors) {
-    return half_to_float(d) * __builtin_convertvector(factors, floats8);
+    return half_to_float(d) * to_floats8(factors);
 }
 
 /* Bits first+count of each of 32 bytes, moved to bit `to`. */
@@ -266,7 +266,7 @@ CODES(iq1_s) {
 LEVELS(iq1_s) {
     ints8 qh = widen_words(load_words((const uint8_t *)b + offsetof(wn_block_iq1_s, qh)));
     floats8 scales = odd_scales(b->d, qh >> 12 & 7, 1);
-    return (levels){scales, scales * (-0.875f - 0.25f * __builtin_convertvector(qh >> 15, floats8))};
+    return (levels){scales, scales * (-0.875f - 0.25f * to_floats8(qh >> 15))};
 }
 
 /* In eighths, since the shift changes every 8 values. */

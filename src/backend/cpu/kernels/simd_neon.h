@@ -94,6 +94,12 @@ INLINE ints8 widen_bytes(uint64_t bytes) {
     return widen_words(vmovl_u8(vcreate_u8(bytes)));
 }
 
+INLINE floats8 to_floats8(ints8 v) {
+    vector_pair pair = {.whole = (bytes32)v};
+    return (floats8)join((uint8x16_t)vcvtq_f32_s32((ints)pair.halves[0]),
+                         (uint8x16_t)vcvtq_f32_s32((ints)pair.halves[1]));
+}
+
 INLINE floats8 gather_halves(const uint8_t *const from[8]) {
     words8 halves = {0};
     UNROLL for (int i = 0; i < 8; i++) halves[i] = load_u16(from[i]);

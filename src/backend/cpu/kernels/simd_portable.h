@@ -86,6 +86,10 @@ INLINE ints8 widen_words(words8 words) {
     return __builtin_convertvector(words, ints8);
 }
 
+INLINE floats8 to_floats8(ints8 v) {
+    return __builtin_convertvector(v, floats8);
+}
+
 INLINE floats8 gather_halves(const uint8_t *const from[8]) {
     EACH_LANE(floats8, 8, wn_from_f16(load_u16(from[i])));
 }

@@ -152,6 +152,10 @@ INLINE ints8 widen_words(words8 words) {
     return (ints8)_mm256_cvtepu16_epi32((__m128i)words);
 }
 
+INLINE floats8 to_floats8(ints8 v) {
+    return _mm256_cvtepi32_ps((__m256i)v);
+}
+
 INLINE floats8 gather_halves(const uint8_t *const from[8]) {
     __m128i halves = _mm_cvtsi32_si128(load_u16(from[0]));
 #define INSERT_HALF(i) halves = _mm_insert_epi16(halves, load_u16(from[i]), i)
