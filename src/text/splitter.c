@@ -19,9 +19,17 @@
     "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?[" letters "]+|" digits "| ?[^" SPACE letters \
     "\\p{N}]+[\\r\\n]*|" LINES_OR_SPACES
 
+/* DeepSeek's cuts out digits, then Chinese and Japanese, and only then words. */
+#define HAN_AND_KANA "[\\x{4e00}-\\x{9fa5}\\x{3040}-\\x{30ff}]+"
+#define DEEPSEEK_WORDS                                                        \
+    "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| " \
+    "?[\\p{P}\\p{S}]+[\\r\\n]*|" LINES_OR_SPACES
+
 static const wn_split_rules known_rules[] = {
     {"qwen35", {GPT4("\\p{L}\\p{M}", "\\p{N}")}, .nfc = true},
     {"qwen2", {GPT4("\\p{L}", "\\p{N}")}, .nfc = true},
+    {"joyai-llm", {"\\p{N}{1,3}", HAN_AND_KANA, DEEPSEEK_WORDS}, .nfc = false},
+    {"deepseek-v3", {"\\p{N}{1,3}", HAN_AND_KANA, DEEPSEEK_WORDS}, .nfc = false},
     {"llama-bpe", {GPT4("\\p{L}", "\\p{N}{1,3}")}, .whole_pieces = true, .start_token = true},
     {"smollm", {"\\p{N}", GPT2}, .nfc = false},
     {"gpt-2", {GPT2}, .nfc = false},

@@ -24,7 +24,15 @@ PATTERNS = {
     "qwen2": CONTRACTIONS + r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + SPACES,
     "llama-bpe": CONTRACTIONS + r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + SPACES,
 }
-PRE_TOKENIZERS = [*PATTERNS, "smollm", "gpt-2"]
+DEEPSEEK_PATTERNS = [
+    r"\p{N}{1,3}",
+    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
+    + r"|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|"
+    + SPACES,
+]
+SPLITS = {pre: [pattern] for pre, pattern in PATTERNS.items()} | {"joyai-llm": DEEPSEEK_PATTERNS}
+PRE_TOKENIZERS = [*SPLITS, "smollm", "gpt-2"]
 
 # Texts are strung together from these, so that each rule meets each other.
 FRAGMENTS = [
@@ -35,6 +43,7 @@ FRAGMENTS = [
     *["\x85", "\xa0", "\xad", "\u1680", "\u180e", "\u2003", "\u200b", "\u200d", "\u2028", "\u3000", "\ufeff"],
     *["\u00e9", "e\u0301", "\u0301", "\u0323", "\u0307", "\u0344", "\u212b", "\u0958", "\u0f73", "\u1f82", "\ufb01"],
     *["\u1112", "\u1161", "\u11ab", "\u11a7", "\ud558", "\ud55c", "\u304b\u3099", "\uf900", "\U0001d15e"],
+    *["[", "`", "~", "@", "\u30ab\u30fb", "\u9fa6"],
     *["你好", "世界。", "привет", "नमस्ते", "ภาษาไทย", "مرحبا", "🙂", "👩\u200d💻", "\U0010ffff"],
 ]
 
@@ -56,18 +65,22 @@ def trained():
     return model["vocab"], [tuple(pair) for pair in model["merges"]]
 
 
+def pre_tokenizer(pre):
+    steps = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in SPLITS.get(pre, [])]
+    if pre == "smollm":
+        steps.append(pre_tokenizers.Digits(individual_digits=True))
+    return pre_tokenizers.Sequence(
+        [*steps, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=pre not in SPLITS)]
+    )
+
+
 @functools.cache
 def oracle(pre):
     vocabulary, merges = trained()
     whole_pieces = pre == "llama-bpe"
     # Without its last merges, a token can be reached only as a whole piece.
     tokenizer = Tokenizer(models.BPE(vocabulary, merges[:3000] if whole_pieces else merges, ignore_merges=whole_pieces))
-    steps = [pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=pre not in PATTERNS)]
-    if pre in PATTERNS:
-        steps.insert(0, pre_tokenizers.Split(Regex(PATTERNS[pre]), "isolated"))
-    if pre == "smollm":
-        steps.insert(0, pre_tokenizers.Digits(individual_digits=True))
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    tokenizer.pre_tokenizer = pre_tokenizer(pre)
     if pre.startswith("qwen"):
         tokenizer.normalizer = normalizers.NFC()
     tokenizer.add_special_tokens(MARKERS)
