@@ -67,7 +67,8 @@ static __global__ void __launch_bounds__(THREADS) attend_plainly(wn_attention at
     wn_prepare_head(queries.prep, wn_plan_head(queries.prep, at.position),
                     wn_load_head(queries.prep, wn_query(queries, row, head)), query);
     for (int first = start; first < end; first += WN_WARP) {
-        cells[wn_warp()][wn_lane()] = wn_find_cell(attention, at, row, list, first + wn_lane());
+        int slot = first + wn_lane(), id = wn_slot_block(attention, row, list, slot);
+        cells[wn_warp()][wn_lane()] = wn_find_cell(at, wn_slot_position(attention, list, slot, id));
         __syncwarp();
         attend_to_cells(attention, head / attention.group, cells[wn_warp()], query, measure, sums);
         __syncwarp();
@@ -81,9 +82,9 @@ static __global__ void __launch_bounds__(THREADS) attend_plainly(wn_attention at
     for (int s = 0; s < WN_HEAD_SLOTS; s++) {
         sums[s] /= measure.y;
         if (attention.gated && WN_WARP * s < dim)
-            sums[s] *= wn_sigmoid(wn_query(queries, row, head)[dim + WN_WARP * s + wn_lane()]);
+            sums[s] *= wn_sigmoid(wn_gates(attention, row, head)[WN_WARP * s + wn_lane()]);
     }
-    wn_store_head(attention.out + (size_t)wn_grid_warp() * dim, dim, sums);
+    wn_store_head(wn_result(attention, row, head), dim, sums);
 }
 
 /* ---- Merging ---- */
@@ -98,8 +99,8 @@ static __global__ void __launch_bounds__(THREADS) merge_splits(wn_attention atte
     if (head >= attention.queries.heads) return;
 
     size_t first = wn_split_index(attention, row, head, 0);
-    float2 measures[OWN], gates = wn_load_gates(attention, row, head, column + quarter % 2 * 2);
-    float4 parts[OWN], sum = {};
+    float2 measures[OWN];
+    float4 parts[OWN], sum = {}, gates = attention.gated ? wn_load4(wn_gates(attention, row, head) + column) : float4{};
     float most = WN_NO_SCORE, total = 0;
 #pragma unroll
     for (int i = 0; i < OWN; i++) {
@@ -117,15 +118,11 @@ static __global__ void __launch_bounds__(THREADS) merge_splits(wn_attention atte
         sum = wn_fma4(parts[i], weight, sum);
     }
     sum = wn_scale4(wn_sum_quarters(sum), 1 / wn_sum_quarters({total}).x);
-    if (quarter < 2)
-        wn_write_gated(attention, row, head, column + 2 * quarter,
-                       quarter ? float2{sum.z, sum.w} : float2{sum.x, sum.y}, gates);
+    if (attention.gated) sum = wn_times4(sum, wn_sigmoid4(gates));
+    if (quarter == 0) wn_store4(wn_result(attention, row, head) + column, sum);
 }
 
 /* ---- The op ---- */
-
-/* Sweeping a cell costs a row about this much less than gathering one. */
-enum { SWEEP_ADVANTAGE = 3 };
 
 static wn_attention describe(const wn_step *step, const wn_attend_op *op) {
     int dim = op->kv.dim;
@@ -150,7 +147,9 @@ static int most_splits(const wn_attention *attention, int context) {
 /* The position from which the rows of a prompt gather their cells. */
 static int sweep_limit(const wn_cuda *cuda, const wn_attention *attention, int context) {
     if (!attention->top) return context;
-    return cuda->masked_attention ? WN_MIN(context, SWEEP_ADVANTAGE * attention->top * attention->block) : 0;
+    return cuda->masked_attention
+               ? WN_MIN(context, wn_sweep_advantage(cuda, attention) * attention->top * attention->block)
+               : 0;
 }
 
 void wn_cuda_attend(const wn_step *caller, const wn_attend_op *op) {

@@ -49,10 +49,14 @@ WN_DEVICE wn_cell_list wn_list_cells(const wn_attention &attention, int position
     return list;
 }
 
+/* The id of the block that a slot falls in, if it falls in one. */
+WN_DEVICE int wn_slot_block(const wn_attention &attention, int row, const wn_cell_list &list, int slot) {
+    return list.listed ? attention.blocks[(size_t)row * attention.top + min(slot, list.listed - 1) / attention.block]
+                       : 0;
+}
+
 /* Negative for padding, and past the row's own for a slot past the list's end. */
-WN_DEVICE int wn_slot_position(const wn_attention &attention, int row, const wn_cell_list &list, int slot) {
-    if (!list.listed) return slot;
-    int id = attention.blocks[(size_t)row * attention.top + min(slot, list.listed - 1) / attention.block];
+WN_DEVICE int wn_slot_position(const wn_attention &attention, const wn_cell_list &list, int slot, int id) {
     return slot < list.listed ? max(id, -1) * attention.block + slot % attention.block : list.tail + slot - list.listed;
 }
 
@@ -62,9 +66,7 @@ struct alignas(16) wn_cell {
     int position, valid;
 };
 
-WN_DEVICE wn_cell wn_find_cell(const wn_attention &attention, const wn_row &at, int row, const wn_cell_list &list,
-                               int slot) {
-    int position = wn_slot_position(attention, row, list, slot);
+WN_DEVICE wn_cell wn_find_cell(const wn_row &at, int position) {
     int clamped = min(max(position, 0), at.position);
     return {wn_row_page(&at, clamped), clamped, clamped == position};
 }
@@ -74,31 +76,33 @@ WN_DEVICE size_t wn_split_index(const wn_attention &attention, int row, int head
     return ((size_t)row * attention.queries.heads + head) * attention.splits + split;
 }
 
-/* The gates of two adjacent values of a result, before their sigmoid. */
-WN_DEVICE float2 wn_load_gates(const wn_attention &attention, int row, int head, int column) {
-    if (!attention.gated) return {INFINITY, INFINITY};
-    return *(const float2 *)(wn_query(attention.queries, row, head) + attention.kv.dim + column);
+/* A head's gates, before their sigmoid, if it has any. */
+WN_DEVICE const float *wn_gates(const wn_attention &attention, int row, int head) {
+    return wn_query(attention.queries, row, head) + attention.kv.dim;
 }
 
-WN_DEVICE void wn_write_gated(const wn_attention &attention, int row, int head, int column, float2 values,
-                              float2 gates) {
-    float *out = attention.out + ((size_t)row * attention.queries.heads + head) * attention.kv.dim + column;
-    *(float2 *)out = {values.x * wn_sigmoid(gates.x), values.y * wn_sigmoid(gates.y)};
+WN_DEVICE float *wn_result(const wn_attention &attention, int row, int head) {
+    return attention.out + ((size_t)row * attention.queries.heads + head) * attention.kv.dim;
 }
 
-/* Writes TILES tiles of a result, from `column` on, for one of a lane's two rows. */
+/* Writes TILES tiles of a result, from `column` on, for one of a lane's two rows. Gates and results pass through L2
+ * once, and are marked so as not to push cells out of it. */
 template <int TILES>
 WN_DEVICE void wn_write_tiles(const wn_attention &attention, int row, int head, int column,
                               const float sums[TILES][WN_TILE_SUMS], int side, float total) {
-    float2 gates[2 * TILES];
+    const float2 *gates = (const float2 *)(wn_gates(attention, row, head) + column + wn_sum_column(0));
+    float2 *out = (float2 *)(wn_result(attention, row, head) + column + wn_sum_column(0)), opened[2 * TILES];
     float factor = 1 / total;
-    column += wn_sum_column(0);
 #pragma unroll
-    for (int i = 0; i < 2 * TILES; i++) gates[i] = wn_load_gates(attention, row, head, column + 8 * i);
+    for (int i = 0; i < 2 * TILES; i++) opened[i] = {INFINITY, INFINITY};
+    if (attention.gated) {
+#pragma unroll
+        for (int i = 0; i < 2 * TILES; i++) opened[i] = __ldcs(gates + 4 * i);
+    }
 #pragma unroll
     for (int i = 0; i < 2 * TILES; i++) {
         const float *pair = &sums[i / 2][i % 2 * 4 + 2 * side];
-        wn_write_gated(attention, row, head, column + 8 * i, {pair[0] * factor, pair[1] * factor}, gates[i]);
+        __stcs(out + 4 * i, {pair[0] * factor * wn_sigmoid(opened[i].x), pair[1] * factor * wn_sigmoid(opened[i].y)});
     }
 }
 
@@ -113,10 +117,10 @@ WN_DEVICE uint2 wn_widen_codes(uint32_t codes, __half2 scale) {
     return {pairs[0], pairs[1]};
 }
 
-/* Eight adjacent lanes stage each of COUNT cells of a plane, as rows `apart` from one another from threadIdx.x / 8 on.
+/* Eight adjacent lanes stage each of COUNT cells of a plane, as evenly spaced rows from threadIdx.x / 8 on.
  * Invalid cells become zeros. An f16 cache is copied asynchronously, and the caller commits. */
-template <int DIM, bool INT8, int COUNT>
-WN_DEVICE void wn_stage_cells(wn_staged_row<DIM> *rows, int apart, const wn_cell cells[COUNT], int heads, size_t plane,
+template <int DIM, bool INT8, int COUNT, int ROWS>
+WN_DEVICE void wn_stage_cells(wn_staged<ROWS, DIM> &rows, const wn_cell cells[COUNT], int heads, size_t plane,
                               int head) {
     enum { LINES = DIM / 64 };
     const wn_kv_layout kv = {INT8 ? WN_CACHE_INT8 : WN_CACHE_F16, heads, DIM};
@@ -133,8 +137,8 @@ WN_DEVICE void wn_stage_cells(wn_staged_row<DIM> *rows, int apart, const wn_cell
                 codes[c][line] = ((const uint2 *)cell)[8 * line + piece];
                 scales[c][line] = ((const __half *)(start + wn_kv_scales(&kv, head, position)))[2 * line + piece / 4];
             } else {
-                wn_copy_async(wn_piece(rows + c * apart, row, line, piece), (const uint4 *)cell + 8 * line + piece,
-                              cells[c].valid);
+                wn_copy_async(wn_piece(rows, c * ROWS / COUNT, row, line, piece),
+                              (const uint4 *)cell + 8 * line + piece, cells[c].valid);
             }
         }
     }
@@ -145,7 +149,7 @@ WN_DEVICE void wn_stage_cells(wn_staged_row<DIM> *rows, int apart, const wn_cell
         __half scale = cells[c].valid ? __hmin(scales[c][line], __float2half(515.5f)) : __float2half(0);
         uint2 low = wn_widen_codes(codes[c][line].x, __half2half2(scale)),
               high = wn_widen_codes(codes[c][line].y, __half2half2(scale));
-        *wn_piece(rows + c * apart, row, line, piece) = {low.x, low.y, high.x, high.y};
+        *wn_piece(rows, c * ROWS / COUNT, row, line, piece) = {low.x, low.y, high.x, high.y};
     }
 }
 
@@ -169,6 +173,9 @@ void wn_attend_gathered(wn_cuda *cuda, const wn_attention *attention);
  * [rows][heads][dim], and if they list blocks for wn_mask_words of each. */
 void wn_attend_swept(wn_cuda *cuda, const wn_attention *attention, int rows, int first_position, __half *queries,
                      uint32_t *masks);
+
+/* How many cells a row sweeps in the time that it gathers one. */
+int wn_sweep_advantage(const wn_cuda *cuda, const wn_attention *attention);
 
 /* A bit for each cell, in whole batches. */
 WN_INLINE int wn_mask_words(int cells) {

@@ -8,27 +8,42 @@
 enum { WARPS = WN_BATCH_CELLS / WN_TILE, THREADS = WARPS * WN_WARP };
 
 template <int DIM> struct gather_memory {
-    wn_staged_row<DIM> keys[WN_BATCH_CELLS], values[WN_BATCH_CELLS];
+    wn_staged<WN_BATCH_CELLS, DIM> keys, values;
     union {
-        wn_staged_row<DIM> queries[WN_TILE]; /* until they are in registers */
-        uint4 shares[WARPS][WN_WARP];        /* each warp's tile, as a left operand */
+        wn_staged<WN_TILE, DIM> queries; /* until they are in registers */
+        uint4 shares[WARPS][WN_WARP];    /* each warp's tile, as a left operand */
     };
     wn_cell cells[2][WN_BATCH_CELLS]; /* of this batch and the next */
     float4 by_warp[WN_TILE];          /* for each head, a value from each warp */
 };
 
 template <int DIM, bool INT8>
-WN_DEVICE void stage_batch(wn_staged_row<DIM> *rows, const wn_cell *batch, const wn_kv_layout &kv, size_t plane) {
+WN_DEVICE void stage_batch(wn_staged<WN_BATCH_CELLS, DIM> &rows, const wn_cell *batch, const wn_kv_layout &kv,
+                           size_t plane) {
     enum { APART = THREADS / 8, COUNT = WN_BATCH_CELLS / APART };
     wn_cell cells[COUNT];
 #pragma unroll
     for (int c = 0; c < COUNT; c++) cells[c] = batch[c * APART + threadIdx.x / 8];
-    wn_stage_cells<DIM, INT8, COUNT>(rows, APART, cells, kv.heads, plane, blockIdx.z);
+    wn_stage_cells<DIM, INT8, COUNT>(rows, cells, kv.heads, plane, blockIdx.z);
+}
+
+/* A thread follows one slot of every batch. A cell takes two loads, of its block's id and then of its page, and each
+ * starts a whole batch before it is needed. */
+struct finder {
+    int slot, id;
+    wn_cell cell; /* of the slot one batch earlier */
+};
+
+WN_DEVICE void find_next(finder &find, const wn_attention &attention, const wn_row &at, int row,
+                         const wn_cell_list &list) {
+    find.cell = wn_find_cell(at, wn_slot_position(attention, list, find.slot, find.id));
+    find.slot += WN_BATCH_CELLS;
+    find.id = wn_slot_block(attention, row, list, find.slot);
 }
 
 /* Tile rows past the group repeat its last head. */
 template <int DIM>
-WN_DEVICE void stage_queries(wn_staged_row<DIM> *rows, const wn_attention &attention, const wn_prep &prep,
+WN_DEVICE void stage_queries(wn_staged<WN_TILE, DIM> &rows, const wn_attention &attention, const wn_prep &prep,
                              const wn_head &plan, int row) {
     wn_head heads[WN_TILE / WARPS];
 #pragma unroll
@@ -42,7 +57,7 @@ WN_DEVICE void stage_queries(wn_staged_row<DIM> *rows, const wn_attention &atten
         wn_prepare_head(prep, plan, heads[i], values);
 #pragma unroll
         for (int s = 0; s < DIM / WN_WARP; s++)
-            wn_store1(wn_staged_value(rows, WARPS * i + wn_warp(), WN_WARP * s + wn_lane()), values[s]);
+            wn_store1(wn_staged_value(rows, 0, WARPS * i + wn_warp(), WN_WARP * s + wn_lane()), values[s]);
     }
 }
 
@@ -155,8 +170,10 @@ static __global__ void __launch_bounds__(THREADS, 3) attend_gathered(wn_attentio
     wn_head plan = wn_plan_head(prep, at.position);
     wn_kernel_begin();
 
-    if (threadIdx.x < WN_BATCH_CELLS)
-        shared->cells[0][threadIdx.x] = wn_find_cell(attention, at, row, list, start + threadIdx.x);
+    finder find = {start + (int)threadIdx.x % WN_BATCH_CELLS};
+    find.id = wn_slot_block(attention, row, list, find.slot);
+    find_next(find, attention, at, row, list);
+    if (threadIdx.x < WN_BATCH_CELLS) shared->cells[0][threadIdx.x] = find.cell;
     __syncthreads();
     stage_batch<DIM, INT8>(shared->keys, shared->cells[0], kv, kv.keys);
     wn_copy_commit();
@@ -169,11 +186,14 @@ static __global__ void __launch_bounds__(THREADS, 3) attend_gathered(wn_attentio
     for (int s = 0; s < DIM / WN_TILE; s++) wn_load_left(queries[s], shared->queries, 0, s);
 
     running<DIM> run = {{WN_NO_SCORE, WN_NO_SCORE}};
+    if (start + WN_BATCH_CELLS < end) find_next(find, attention, at, row, list);
     for (int next = start + WN_BATCH_CELLS, batch = 0; next - WN_BATCH_CELLS < end;
          next += WN_BATCH_CELLS, batch ^= 1) {
         wn_cell *coming = shared->cells[batch ^ 1];
-        if (next < end && threadIdx.x < WN_BATCH_CELLS)
-            coming[threadIdx.x] = wn_find_cell(attention, at, row, list, next + threadIdx.x);
+        if (threadIdx.x < WN_BATCH_CELLS) {
+            coming[threadIdx.x] = find.cell;
+            if (next + WN_BATCH_CELLS < end) find_next(find, attention, at, row, list);
+        }
         float scores[WN_TILE_SUMS];
         wn_copy_wait<1>();
         __syncthreads();

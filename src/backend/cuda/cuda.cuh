@@ -19,7 +19,8 @@ struct wn_cuda {
     int capability;      /* 90 for sm_90 */
     size_t shared_limit; /* the most shared memory that a block can have */
     bool dependent_launch;
-    bool chunked_delta, tiled_scores, tiled_attention, masked_attention; /* the mixers' fast paths */
+    /* The mixers' fast paths. */
+    bool chunked_delta, tiled_scores, tiled_attention, masked_attention, warpgroup_attention;
     struct wn_cuda_matrix *matrix;
 };
 

@@ -23,7 +23,7 @@ enum {
 
 /* A chunk of one key head. Both structs are the same in global and in shared memory. */
 struct chunk_keys {
-    wn_staged_row<DIM> q[CHUNK], k[CHUNK];
+    wn_staged<CHUNK, DIM> q, k;
 };
 
 /* A chunk of one value head. Tiles of a lower triangle lie transposed, as each lane's right operand. */
@@ -95,10 +95,10 @@ WN_DEVICE void convolve_heads(const wn_delta &delta, const chunks &all, preparat
         float4 strip[WN_TILE];
         convolve_strip(delta, history, part * delta.key_heads + blockIdx.x, strip);
         if (part < 2) {
-            wn_staged_row<DIM> *rows = (part == 0 ? shared->keys.q : shared->keys.k) + first;
+            wn_staged<CHUNK, DIM> &rows = part == 0 ? shared->keys.q : shared->keys.k;
 #pragma unroll
             for (int i = 0; i < WN_TILE; i++)
-                wn_store4(wn_staged_value(rows, i, 4 * wn_lane()),
+                wn_store4(wn_staged_value(rows, first, i, 4 * wn_lane()),
                           wn_scale4(strip[i], wn_unit_factor(wn_warp_sum(wn_dot4(strip[i], strip[i])))));
         } else {
             size_t row = ((size_t)member_head(delta, part - 2) * all.count + blockIdx.y) * CHUNK + first;
@@ -225,11 +225,6 @@ struct stage {
 };
 
 typedef float tile_sums[WN_TILE_SUMS];
-
-/* Where walkers and fetchers meet, each from their own loop: a chunk has arrived, and the one before it is done. */
-WN_DEVICE void wait_for_chunk(void) {
-    asm volatile("barrier.sync 1, %0;" ::"n"((int)WALK_THREADS) : "memory");
-}
 
 template <typename T> WN_DEVICE void fetch(T *to, const T *from) {
     enum { FETCHERS = WALK_THREADS - WALKERS * WN_WARP, PIECES = sizeof(T) / sizeof(uint4) };
@@ -366,7 +361,7 @@ WN_DEVICE void walk(const wn_delta &delta, const chunks &all, stage *stages, int
 
     for (int c = 0; c < all.count; c++, values += CHUNK * DIM) {
         stage *chunk = &stages[c % 2];
-        wait_for_chunk();
+        wn_meet<WALK_THREADS>(); /* this chunk has arrived, and the one before it is done */
         tile_sums remainder[STRIPS] = {}, d[STRIPS] = {}, out[STRIPS] = {};
         recall(chunk, state, v, remainder, out);
         load_values(v, c + 1 < all.count ? values + CHUNK * DIM : values);
@@ -400,7 +395,7 @@ static __global__ void __launch_bounds__(WALK_THREADS, 1) walk_chunks(wn_delta d
         fetch(&stages[c % 2].rule, all.rules + (size_t)c * delta.value_heads + head);
         wn_copy_commit();
         wn_copy_wait<0>();
-        wait_for_chunk();
+        wn_meet<WALK_THREADS>(); /* this chunk has arrived, and the one before it is done */
     }
 }
 

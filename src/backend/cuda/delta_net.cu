@@ -4,28 +4,35 @@
 /* ---- Row by row ----
  *
  * A matrix's columns are independent, so a block keeps 32 of them in registers for a whole run. Each of its first 256
- * threads holds four columns of every 32nd line and convolves one channel of q or k. Its last warp has a lane for each
- * column, and convolves v. */
+ * threads holds four columns of every 32nd line and convolves one channel of q or k. Its last warp convolves v, and
+ * writes the readout. Inputs are convolved a few rows at a time, so that a row itself takes one barrier. */
 
 enum {
     COLUMNS = 32,
+    QUADS = COLUMNS / 4,
     HOLDERS = 2 * WN_MAX_DELTA_DIM,
     HOLDER_WARPS = HOLDERS / WN_WARP,
-    LINES_APART = HOLDERS / (COLUMNS / 4),
+    LINES_APART = HOLDERS / QUADS,
     LINES = WN_MAX_DELTA_DIM / LINES_APART,
+    BATCH = 4,
+    PAST = WN_MAX_CONV_TAPS - 1,
 };
 
-struct exchange {
-    float q[WN_MAX_DELTA_DIM], k[WN_MAX_DELTA_DIM];                              /* not yet of unit length */
-    float4 recalled[HOLDER_WARPS][COLUMNS / 4], read[HOLDER_WARPS][COLUMNS / 4]; /* parts of S^T k and S^T q */
-    float4 dots[HOLDER_WARPS];                                                   /* parts of q . q, k . k and q . k */
-    float4 correction[COLUMNS / 4];
-    float decay;
+/* One row after the convolution: a value from each thread. q and k are not yet of unit length. */
+struct alignas(16) row_inputs {
+    float values[HOLDERS + COLUMNS];
+    float decay, beta;
 };
 
-/* One channel's convolution. The newest tap is the last, and unused ones are zeros. */
+/* Each warp's part of a row's sums over lines, from the matrix as it was before the row. */
+struct row_sums {
+    float4 recalled[HOLDER_WARPS][QUADS], read[HOLDER_WARPS][QUADS]; /* S^T k and S^T q */
+    float4 dots[HOLDER_WARPS];                                       /* q . q, k . k and q . k */
+};
+
+/* One channel's convolution. Both count backwards, from the newest tap and from the row before the batch. */
 struct window {
-    float weights[WN_MAX_CONV_TAPS], inputs[WN_MAX_CONV_TAPS];
+    float weights[WN_MAX_CONV_TAPS], past[PAST];
 };
 
 WN_DEVICE int channel_of_thread(const wn_delta &delta, int head) {
@@ -34,122 +41,140 @@ WN_DEVICE int channel_of_thread(const wn_delta &delta, int head) {
     return (part * delta.key_heads + head % delta.key_heads) * delta.dim + min(i, delta.dim - 1);
 }
 
-/* Waits for the kernel's inputs between reading the weights and the first row's window. */
-WN_DEVICE window open_window(const wn_delta &delta, const wn_row &at, int row, int channel) {
+/* Waits for the kernel's inputs between reading the weights and the history. */
+WN_DEVICE window open_window(const wn_delta &delta, wn_address state, int channel) {
     window open;
     int depth = delta.qkv.depth;
+    const float *history = (const float *)wn_pointer(state + delta.qkv.offset) + channel;
 #pragma unroll
-    for (int back = 0; back < WN_MAX_CONV_TAPS; back++) {
-        open.weights[WN_MAX_CONV_TAPS - 1 - back] =
-            back <= depth ? delta.conv[channel * (depth + 1) + depth - back] : 0;
-        if (back > 0 && back <= depth) wn_prefetch_line(wn_history_row(delta.qkv, at, row, back) + channel);
+    for (int back = 0; back <= PAST; back++) {
+        open.weights[back] = back <= depth ? delta.conv[channel * (depth + 1) + depth - back] : 0;
+        if (back < depth) wn_prefetch_line(history + back * delta.qkv.width);
     }
     wn_kernel_begin();
 #pragma unroll
-    for (int back = 0; back < WN_MAX_CONV_TAPS; back++)
-        open.inputs[WN_MAX_CONV_TAPS - 1 - back] =
-            back <= depth ? wn_history_row(delta.qkv, at, row, back)[channel] : 0;
+    for (int i = 0; i < PAST; i++) open.past[i] = i < depth ? history[(depth - 1 - i) * delta.qkv.width] : 0;
     return open;
 }
 
-/* Convolves, then moves on by a row. */
-WN_DEVICE float slide(window &open, int depth, float next) {
-    float sum = 0;
+/* Convolves the rows from `first` to `end`, at most a batch, and moves the window past them. */
+WN_DEVICE void convolve_batch(const wn_delta &delta, window &open, int channel, int first, int end,
+                              row_inputs *inputs) {
+    float x[BATCH];
 #pragma unroll
-    for (int tap = 0; tap < WN_MAX_CONV_TAPS; tap++) {
-        if (WN_MAX_CONV_TAPS - 1 - tap <= depth) sum = fmaf(open.weights[tap], open.inputs[tap], sum);
-        open.inputs[tap] = tap + 1 < WN_MAX_CONV_TAPS ? open.inputs[tap + 1] : next;
+    for (int b = 0; b < BATCH; b++)
+        x[b] = first + b < end ? delta.qkv.rows[(size_t)(first + b) * delta.qkv.width + channel] : 0;
+#pragma unroll
+    for (int b = 0; b < BATCH; b++) {
+        float sum = 0;
+#pragma unroll
+        for (int i = PAST - 1; i >= 0; i--)
+            sum = fmaf(open.weights[i + 1], i < delta.qkv.depth ? open.past[i] : 0, sum);
+#pragma unroll
+        for (int i = PAST - 1; i > 0; i--) open.past[i] = open.past[i - 1];
+        open.past[0] = x[b];
+        inputs[b].values[threadIdx.x] = wn_silu(fmaf(open.weights[0], x[b], sum));
     }
-    return wn_silu(sum);
 }
 
 WN_DEVICE int held_line(int i) {
-    return threadIdx.x / (COLUMNS / 4) + i * LINES_APART;
+    return threadIdx.x / QUADS + i * LINES_APART;
 }
 
-WN_DEVICE int held_offset(int i, int dim) {
-    return held_line(i) * dim + blockIdx.x * COLUMNS + 4 * (threadIdx.x % (COLUMNS / 4));
+WN_DEVICE int first_column(void) {
+    return blockIdx.x * COLUMNS + 4 * (threadIdx.x % QUADS);
 }
 
-/* All of a row's sums over lines at once, from the matrix as it was before the row. */
-WN_DEVICE void sum_lines(exchange &shared, const float4 held[LINES], int dim, float k[LINES]) {
+WN_DEVICE void sum_lines(const row_inputs &row, const float4 held[LINES], int dim, float k[LINES], row_sums &sums) {
     float4 recalled = {}, read = {}, dots = {};
 #pragma unroll
     for (int i = 0; i < LINES; i++) {
-        float q = held_line(i) < dim ? shared.q[held_line(i)] : 0;
-        k[i] = held_line(i) < dim ? shared.k[held_line(i)] : 0;
+        float q = held_line(i) < dim ? row.values[held_line(i)] : 0;
+        k[i] = held_line(i) < dim ? row.values[WN_MAX_DELTA_DIM + held_line(i)] : 0;
         recalled = wn_fma4(held[i], k[i], recalled);
         read = wn_fma4(held[i], q, read);
         dots = {fmaf(q, q, dots.x), fmaf(k[i], k[i], dots.y), fmaf(q, k[i], dots.z), 0};
     }
     recalled = wn_sum_quarters(recalled), read = wn_sum_quarters(read), dots = wn_sum_quarters(dots);
-    if (wn_lane() < COLUMNS / 4)
-        shared.recalled[wn_warp()][wn_lane()] = recalled, shared.read[wn_warp()][wn_lane()] = read;
-    if (wn_lane() == 0) shared.dots[wn_warp()] = dots;
+    if (wn_lane() < QUADS) sums.recalled[wn_warp()][wn_lane()] = recalled, sums.read[wn_warp()][wn_lane()] = read;
+    if (wn_lane() == 0) sums.dots[wn_warp()] = dots;
 }
 
-/* Publishes what the row adds to this lane's column for each unit of k, and returns the column's readout. */
-WN_DEVICE float correct_column(exchange &shared, float v, float decay, float beta) {
-    float recalled = 0, read = 0;
-    float4 dots = {};
-#pragma unroll
-    for (int warp = 0; warp < HOLDER_WARPS; warp++) {
-        recalled += ((const float *)shared.recalled[warp])[wn_lane()];
-        read += ((const float *)shared.read[warp])[wn_lane()];
-        dots = wn_fma4(shared.dots[warp], 1, dots);
+/* The total of all warps' parts, which are `apart` from one another. */
+WN_DEVICE float4 join_parts(const float4 *parts, int apart) {
+    static_assert(HOLDER_WARPS == 8, "each quarter of the warp takes two parts");
+    return wn_sum_quarters(wn_fma4(parts[wn_lane() / 8 * apart], 1, parts[(wn_lane() / 8 + 4) * apart]));
+}
+
+/* What the row adds to a thread's four columns for each unit of k. */
+WN_DEVICE float4 correct_columns(const row_inputs &row, const row_sums &sums, float k_squares) {
+    float k_factor = wn_unit_factor(k_squares);
+    float4 v = wn_load4(row.values + HOLDERS + 4 * (threadIdx.x % QUADS));
+    float4 recalled = join_parts(&sums.recalled[0][threadIdx.x % QUADS], QUADS);
+    return wn_scale4(wn_fma4(recalled, -row.decay * k_factor, v), row.beta * k_factor);
+}
+
+/* S^T q after the row, for a thread's four columns. */
+WN_DEVICE float4 read_columns(const row_inputs &row, const row_sums &sums, float4 dots, float4 correction) {
+    float4 read = wn_scale4(join_parts(&sums.read[0][threadIdx.x % QUADS], QUADS), row.decay);
+    return wn_scale4(wn_fma4(correction, dots.z, read), wn_unit_factor(dots.x));
+}
+
+/* One row. Its decay and beta need only be there by the barrier. */
+WN_DEVICE void advance(const wn_delta &delta, int row, const row_inputs &inputs, row_sums &sums, float4 held[LINES]) {
+    int head = blockIdx.y, dim = delta.dim;
+    wn_address save = delta.rows.table[row].save;
+    float k[LINES];
+    if (threadIdx.x < HOLDERS) sum_lines(inputs, held, dim, k, sums);
+    __syncthreads();
+    float4 dots = join_parts(sums.dots, 1), correction = correct_columns(inputs, sums, dots.y);
+    if (threadIdx.x >= HOLDERS) {
+        float4 read = read_columns(inputs, sums, dots, correction);
+        if (wn_lane() < QUADS)
+            wn_store4(delta.out + ((size_t)row * delta.value_heads + head) * dim + first_column(), read);
+        return;
     }
-    float k_factor = wn_unit_factor(dots.y);
-    float correction = beta * k_factor * fmaf(-decay * k_factor, recalled, v);
-    ((float *)shared.correction)[wn_lane()] = correction;
-    if (wn_lane() == 0) shared.decay = decay;
-    return wn_unit_factor(dots.x) * fmaf(dots.z, correction, decay * read);
+#pragma unroll
+    for (int i = 0; i < LINES; i++) {
+        held[i] = wn_fma4(correction, k[i], wn_scale4(held[i], inputs.decay));
+        if (save && held_line(i) < dim)
+            wn_store4(wn_delta_matrix(delta, save, head) + held_line(i) * dim + first_column(), held[i]);
+    }
 }
 
 /* A block for each 32 columns, head, and row that may start a run. */
-static __global__ void __launch_bounds__(HOLDERS + COLUMNS) advance_rows(wn_delta delta) {
-    __shared__ exchange shared;
-    int head = blockIdx.y, first = blockIdx.z, dim = delta.dim, heads = delta.value_heads;
+static __global__ void __launch_bounds__(HOLDERS + COLUMNS, 2) advance_rows(wn_delta delta) {
+    __shared__ row_inputs inputs[BATCH];
+    __shared__ row_sums sums[2];
+    int head = blockIdx.y, first = blockIdx.z, dim = delta.dim;
     wn_row at = delta.rows.table[first];
     if (at.behind) return;
-    bool holds = threadIdx.x < HOLDERS;
-    int end = wn_run_end(delta.rows, first), channel = channel_of_thread(delta, head);
-    float rate = delta.rate[head], rate_bias = delta.rate_bias[head];
-    const float *matrix = wn_delta_matrix(delta, at.state, head);
-    if (threadIdx.x < 2 * dim) /* each half of a line's 128 bytes */
-        wn_prefetch_line(matrix + threadIdx.x / 2 * dim + blockIdx.x * COLUMNS + threadIdx.x % 2 * COLUMNS / 2);
-    window open = open_window(delta, at, first, channel);
 
-    float alpha = delta.alpha[(size_t)first * heads + head], beta = delta.beta[(size_t)first * heads + head];
+    /* The matrix may be read before the wait: whatever writes one is followed by `finish`, which lets no later kernel
+     * start until that writer has ended. */
+    const float *matrix = wn_delta_matrix(delta, at.state, head) + first_column();
     float4 held[LINES];
 #pragma unroll
     for (int i = 0; i < LINES; i++)
-        held[i] = holds && held_line(i) < dim ? wn_load4(matrix + held_offset(i, dim)) : float4{};
+        held[i] = threadIdx.x < HOLDERS && held_line(i) < dim ? __ldcg((const float4 *)(matrix + held_line(i) * dim))
+                                                              : float4{};
+    int end = wn_run_end(delta.rows, first), channel = channel_of_thread(delta, head);
+    float rate = delta.rate[head], rate_bias = delta.rate_bias[head];
+    window open = open_window(delta, at.state, channel);
 
 #pragma unroll 1
-    for (int row = first; row < end; row++) {
-        size_t next = min(row + 1, end - 1);
-        wn_address save = delta.rows.table[row].save;
-        float next_alpha = delta.alpha[next * heads + head], next_beta = delta.beta[next * heads + head];
-        float input = slide(open, delta.qkv.depth, delta.qkv.rows[next * delta.qkv.width + channel]), k[LINES],
-              decay = 0;
-        if (holds) (threadIdx.x < WN_MAX_DELTA_DIM ? shared.q : shared.k)[threadIdx.x % WN_MAX_DELTA_DIM] = input;
+    for (; first < end; first += BATCH) {
+        size_t gate = (size_t)min(first + wn_lane() % BATCH, end - 1) * delta.value_heads + head;
+        float alpha = delta.alpha[gate], beta = delta.beta[gate];
+        convolve_batch(delta, open, channel, first, end, inputs);
         __syncthreads();
-        if (holds)
-            sum_lines(shared, held, dim, k);
-        else
-            decay = expf(wn_log_decay(alpha, rate, rate_bias)), beta = wn_sigmoid(beta);
+        if (threadIdx.x >= HOLDERS && wn_lane() < BATCH)
+            inputs[wn_lane()].decay = expf(wn_log_decay(alpha, rate, rate_bias)),
+            inputs[wn_lane()].beta = wn_sigmoid(beta);
+        __syncwarp();
+#pragma unroll 1
+        for (int b = 0; b < min(end - first, (int)BATCH); b++) advance(delta, first + b, inputs[b], sums[b % 2], held);
         __syncthreads();
-        if (!holds)
-            delta.out[((size_t)row * heads + head) * dim + blockIdx.x * COLUMNS + wn_lane()] =
-                correct_column(shared, input, decay, beta);
-        __syncthreads();
-#pragma unroll
-        for (int i = 0; holds && i < LINES; i++) {
-            held[i] = wn_fma4(shared.correction[threadIdx.x % (COLUMNS / 4)], k[i], wn_scale4(held[i], shared.decay));
-            if (save && held_line(i) < dim)
-                wn_store4(wn_delta_matrix(delta, save, head) + held_offset(i, dim), held[i]);
-        }
-        alpha = next_alpha, beta = next_beta;
     }
 }
 
@@ -158,8 +183,7 @@ static __global__ void __launch_bounds__(HOLDERS + COLUMNS) advance_rows(wn_delt
 enum { FINISH_THREADS = 128, HEAD_LANES = 8, HEAD_PARTS = WN_MAX_DELTA_DIM / (4 * HEAD_LANES) };
 
 WN_DEVICE float4 open_gates(float4 x, bool sigmoid_gate) {
-    float4 gates = {wn_sigmoid(x.x), wn_sigmoid(x.y), wn_sigmoid(x.z), wn_sigmoid(x.w)};
-    return sigmoid_gate ? gates : wn_times4(gates, x);
+    return sigmoid_gate ? wn_sigmoid4(x) : wn_times4(wn_sigmoid4(x), x);
 }
 
 /* Eight lanes for each row and head. The first blocks save the history instead, which nobody reads any more. */

@@ -153,6 +153,7 @@ static void describe(wn_cuda *cuda, const cudaDeviceProp *gpu, const wn_backend_
     cuda->tiled_scores = !options->precise && !wn_switched_off(options, "tiled-scores");
     cuda->tiled_attention = !options->precise && !wn_switched_off(options, "tiled-attention");
     cuda->masked_attention = !wn_switched_off(options, "masked-attention");
+    cuda->warpgroup_attention = cuda->capability == 90 && !wn_switched_off(options, "warpgroup-attention");
     cuda->backend.precise = options->precise;
     cuda->backend.preferred_chunk = PREFERRED_CHUNK;
     snprintf(cuda->backend.description, sizeof cuda->backend.description, "%.100s (CUDA, sm_%d, %s)", gpu->name,
@@ -211,6 +212,7 @@ static const wn_switch switches[] = {
     {"tiled-scores", "index scores on tensor cores"},
     {"tiled-attention", "attention on tensor cores"},
     {"masked-attention", "early rows of a prompt share the cells they read, and mask those they did not choose"},
+    {"warpgroup-attention", "on Hopper, the rows of a prompt that share cells use wgmma, not mma.sync"},
     WN_CUDA_MATRIX_SWITCHES,
     {NULL, NULL},
 };

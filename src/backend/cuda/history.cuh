@@ -55,7 +55,7 @@ WN_DEVICE void wn_save_channels(const wn_history &history, wn_row at, int row, i
 }
 
 /* A whole warp writes one strip wherever a row of the run that starts at `first` saves, in the rows' order. Nobody
- * else may still be reading that strip from the run's state. */
+ * else may still be reading that strip from the run's state. It waits for the kernel's inputs when it needs them. */
 WN_DEVICE void wn_save_strip(const wn_history &history, wn_rows rows, int first, int strip) {
     enum { BATCH = 8 }; /* entries that a lane has in flight: a prompt has thousands to look through */
     int end = wn_run_end(rows, first), channel = strip * WN_HISTORY_STRIP + 4 * wn_lane();
@@ -70,19 +70,20 @@ WN_DEVICE void wn_save_strip(const wn_history &history, wn_rows rows, int first,
             int lane = __ffs(lanes) - 1;
             for (unsigned left = __shfl_sync(WN_ALL_LANES, saving, lane); left; left &= left - 1) {
                 int row = start + BATCH * lane + __ffs(left) - 1;
-                if (channel < history.width) wn_save_channels(history, rows.table[row], row, channel);
+                wn_row at = rows.table[row];
+                wn_kernel_begin();
+                if (channel < history.width) wn_save_channels(history, at, row, channel);
             }
         }
     }
 }
 
-/* One of the wn_possible_runs * wn_history_strips jobs that save a whole step's history, for a whole warp. It waits
- * for the kernel's inputs itself. */
+/* One of the wn_possible_runs * wn_history_strips jobs that save a whole step's history, for a whole warp. */
 WN_DEVICE void wn_save_history(const wn_history &history, wn_rows rows, int runs, int job) {
     int first = job / wn_history_strips(history);
-    bool starts_run = first < runs && rows.table[first].behind == 0;
+    if (first < runs && rows.table[first].behind == 0)
+        wn_save_strip(history, rows, first, job % wn_history_strips(history));
     wn_kernel_begin();
-    if (starts_run) wn_save_strip(history, rows, first, job % wn_history_strips(history));
 }
 
 #endif

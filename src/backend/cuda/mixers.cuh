@@ -85,9 +85,17 @@ WN_DEVICE float4 wn_scale4(float4 a, float factor) {
     return {a.x * factor, a.y * factor, a.z * factor, a.w * factor};
 }
 
-/* a * factor + sum */
-WN_DEVICE float4 wn_fma4(float4 a, float factor, float4 sum) {
-    return {fmaf(a.x, factor, sum.x), fmaf(a.y, factor, sum.y), fmaf(a.z, factor, sum.z), fmaf(a.w, factor, sum.w)};
+/* a * b + sum */
+WN_DEVICE float4 wn_fma4(float4 a, float4 b, float4 sum) {
+    return {fmaf(a.x, b.x, sum.x), fmaf(a.y, b.y, sum.y), fmaf(a.z, b.z, sum.z), fmaf(a.w, b.w, sum.w)};
+}
+
+WN_DEVICE float4 wn_fma4(float4 a, float b, float4 sum) {
+    return wn_fma4(a, {b, b, b, b}, sum);
+}
+
+WN_DEVICE float4 wn_sigmoid4(float4 x) {
+    return {wn_sigmoid(x.x), wn_sigmoid(x.y), wn_sigmoid(x.z), wn_sigmoid(x.w)};
 }
 
 /* a . b + sum */

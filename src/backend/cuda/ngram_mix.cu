@@ -1,7 +1,7 @@
 /* Mixing n-gram embeddings into the residual: a gate for each stream, then a dilated convolution. */
 #include "backend/cuda/history.cuh"
 
-enum { THREADS = 256 };
+enum { THREADS = 256, CONVOLVED_ROWS = 4 };
 
 struct ngram_mix {
     wn_rows rows;
@@ -17,6 +17,8 @@ static __global__ void __launch_bounds__(THREADS) add_gated_value(ngram_mix mix)
     int width = mix.width, gains = blockIdx.y * width;
     size_t stream = (size_t)blockIdx.x * mix.history.width + gains;
     const float *value = mix.value + (size_t)blockIdx.x * width;
+    for (int i = gains + 16 * threadIdx.x; blockIdx.x == 0 && i < gains + width; i += 16 * THREADS)
+        wn_prefetch_line(mix.key_gain + i), wn_prefetch_line(mix.query_gain + i), wn_prefetch_line(mix.conv_gain + i);
     wn_kernel_begin();
 
     float key_squares = 0, query_squares = 0, value_squares = 0, score = 0;
@@ -42,24 +44,39 @@ static __global__ void __launch_bounds__(THREADS) add_gated_value(ngram_mix mix)
     }
 }
 
-/* A thread for each row and four channels. Neighbouring blocks take neighbouring rows, whose taps overlap. */
+/* A thread for four channels of a few rows. Neighbouring blocks take neighbouring rows, whose taps overlap. */
 static __global__ void __launch_bounds__(THREADS) add_convolution(ngram_mix mix) {
-    int row = blockIdx.x, channel = 4 * (blockIdx.y * THREADS + threadIdx.x), taps = mix.taps;
-    wn_row at = mix.rows.table[row];
-    wn_kernel_begin();
+    int first = blockIdx.x * CONVOLVED_ROWS, last = mix.rows.count - 1, taps = mix.taps;
+    int channel = 4 * (blockIdx.y * THREADS + threadIdx.x);
     if (channel >= mix.history.width) return;
+    wn_row at[CONVOLVED_ROWS];
+#pragma unroll
+    for (int r = 0; r < CONVOLVED_ROWS; r++) at[r] = mix.rows.table[min(first + r, last)];
+    wn_prefetch_line(mix.conv + channel * taps);
+    wn_kernel_begin();
 
-    float *residual = mix.residual + (size_t)row * mix.history.width + channel;
-    float4 sum = {}, old = wn_load4(residual);
-#pragma unroll 4
+    float *residual = mix.residual + channel;
+    float4 sums[CONVOLVED_ROWS] = {}, old[CONVOLVED_ROWS];
+#pragma unroll
+    for (int r = 0; r < CONVOLVED_ROWS; r++)
+        old[r] = wn_load4(residual + (size_t)min(first + r, last) * mix.history.width);
+#pragma unroll 2
     for (int tap = 0; tap < taps; tap++) {
-        float4 x = wn_load4(wn_history_row(mix.history, at, row, (taps - 1 - tap) * mix.dilation) + channel);
         const float *weight = mix.conv + channel * taps + tap;
-        sum = {fmaf(x.x, weight[0], sum.x), fmaf(x.y, weight[taps], sum.y), fmaf(x.z, weight[2 * taps], sum.z),
-               fmaf(x.w, weight[3 * taps], sum.w)};
+        float4 w = {weight[0], weight[taps], weight[2 * taps], weight[3 * taps]};
+#pragma unroll
+        for (int r = 0; r < CONVOLVED_ROWS; r++) {
+            int back = (taps - 1 - tap) * mix.dilation;
+            float4 x = wn_load4(wn_history_row(mix.history, at[r], min(first + r, last), back) + channel);
+            sums[r] = wn_fma4(x, w, sums[r]);
+        }
     }
-    wn_store4(residual,
-              {old.x + wn_silu(sum.x), old.y + wn_silu(sum.y), old.z + wn_silu(sum.z), old.w + wn_silu(sum.w)});
+#pragma unroll
+    for (int r = 0; r < CONVOLVED_ROWS; r++) {
+        if (first + r <= last)
+            wn_store4(residual + (size_t)(first + r) * mix.history.width,
+                      wn_fma4(sums[r], wn_sigmoid4(sums[r]), old[r]));
+    }
 }
 
 static __global__ void __launch_bounds__(WN_WARP) save_history(wn_history history, wn_rows rows, int runs) {
@@ -89,6 +106,7 @@ void wn_cuda_ngram_mix(const wn_step *caller, const wn_ngram_mix_op *op) {
                      .history = {normed, flat, (op->taps - 1) * op->dilation, op->history}};
     int runs = wn_possible_runs(&step);
     WN_LAUNCH(cuda, wn_grid(dim3(step.rows, op->streams), THREADS), add_gated_value, mix);
-    WN_LAUNCH(cuda, wn_grid(dim3(step.rows, WN_CEIL_DIV(flat, 4 * THREADS)), THREADS), add_convolution, mix);
+    WN_LAUNCH(cuda, wn_grid(dim3(WN_CEIL_DIV(step.rows, CONVOLVED_ROWS), WN_CEIL_DIV(flat, 4 * THREADS)), THREADS),
+              add_convolution, mix);
     WN_LAUNCH(cuda, wn_grid(runs * wn_history_strips(mix.history), WN_WARP), save_history, mix.history, mix.rows, runs);
 }

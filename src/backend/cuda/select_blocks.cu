@@ -216,8 +216,8 @@ static void score(const scoring *job, const wn_selection *part, int first, int w
     wn_cuda *cuda = job->cuda;
     int rows = part->rows.count;
     const uint8_t *prepared = job->prepared + first * job->prepared_bytes;
-    /* Where blocks stride over a row, there are about as many in all as the GPU holds at once. */
-    int striding = WN_MIN(WN_MAX(2 * cuda->multiprocessors / rows, 8), WN_CEIL_DIV(widest, WARPS * WARP_KEYS));
+    /* Where blocks stride over a row, there are about twice as many in all as the GPU holds at once. */
+    int striding = WN_MIN(WN_MAX(8 * cuda->multiprocessors / rows, 8), WN_CEIL_DIV(widest, WARPS * WARP_KEYS));
     if (!job->tiled) {
         auto kernel = job->index.type == WN_CACHE_F32 ? score_plainly<float> : score_plainly<__half>;
         wn_launch(cuda, wn_grid(dim3(striding, rows), THREADS), "score_plainly", kernel, *part, job->index,

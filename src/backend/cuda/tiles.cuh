@@ -34,38 +34,45 @@ WN_DEVICE void wn_multiply_tiles(float sums[WN_TILE_SUMS], const uint32_t left[4
     wn_mma_f16(sums + 4, left, right[2], right[3]);
 }
 
-/* Rows of WIDTH f16 values in shared memory, a multiple of 64. Each row orders its 16-byte pieces in its own way, so
- * that the same piece of eight rows lies in eight different banks. */
-template <int WIDTH> struct alignas(128) wn_staged_row { uint4 pieces[WIDTH / 8]; };
+/* ROWS rows of WIDTH f16 values in shared memory, cut into "lines" of 64. Each row orders a line's 16-byte pieces in
+ * its own way, so that the same piece of eight rows lies in different banks. Hopper's products read this layout too. */
+template <int ROWS, int WIDTH> struct alignas(128) wn_staged { uint4 pieces[WIDTH / 64][ROWS][8]; };
 
-/* Piece 8 * line + piece of a row. */
-template <int WIDTH> WN_DEVICE uint4 *wn_piece(wn_staged_row<WIDTH> *rows, int row, int line, int piece) {
-    return rows[row].pieces + 8 * line + (piece ^ (row & 7));
+/* Of row `base + row`, where `base` is a multiple of 8: a constant there costs nothing. */
+template <typename S> WN_DEVICE uint4 *wn_piece(S &staged, int base, int row, int line, int piece) {
+    return &staged.pieces[line][base + row][piece ^ (row & 7)];
 }
 
-template <int WIDTH> WN_DEVICE __half *wn_staged_value(wn_staged_row<WIDTH> *rows, int row, int column) {
-    return (__half *)wn_piece(rows, row, column / 64, column / 8 % 8) + column % 8;
+template <typename S> WN_DEVICE __half *wn_staged_value(S &staged, int base, int row, int column) {
+    return (__half *)wn_piece(staged, base, row, column / 64, column / 8 % 8) + column % 8;
 }
 
-/* Tile (down, across) of staged rows as a left operand, as a right one, or transposed as a right one. */
-template <int WIDTH> WN_DEVICE void wn_load_left(uint32_t out[4], wn_staged_row<WIDTH> *rows, int down, int across) {
-    wn_load_matrices(out, wn_piece(rows + WN_TILE * down, wn_lane() % 16, across / 4, across % 4 * 2 + wn_lane() / 16));
+/* The left or right half of one row of tile (down, across). */
+template <typename S> WN_DEVICE uint4 *wn_tile_piece(S &staged, int down, int across, int row, int half) {
+    return wn_piece(staged, WN_TILE * down, row, across / 4, across % 4 * 2 + half);
 }
 
-template <int WIDTH> WN_DEVICE void wn_load_right(uint32_t out[4], wn_staged_row<WIDTH> *rows, int down, int across) {
-    wn_load_matrices_transposed(
-        out, wn_piece(rows + WN_TILE * down, wn_lane() % 16, across / 4, across % 4 * 2 + wn_lane() / 16));
+/* Tile (down, across) as a left operand, as a right one, or transposed as a right one. */
+template <typename S> WN_DEVICE void wn_load_left(uint32_t out[4], S &staged, int down, int across) {
+    wn_load_matrices(out, wn_tile_piece(staged, down, across, wn_lane() % 16, wn_lane() / 16));
 }
 
-template <int WIDTH>
-WN_DEVICE void wn_load_transposed(uint32_t out[4], wn_staged_row<WIDTH> *rows, int down, int across) {
-    int row = wn_lane() % 8 + wn_lane() / 16 * 8;
-    wn_load_matrices(out, wn_piece(rows + WN_TILE * down, row, across / 4, across % 4 * 2 + wn_lane() / 8 % 2));
+template <typename S> WN_DEVICE void wn_load_right(uint32_t out[4], S &staged, int down, int across) {
+    wn_load_matrices_transposed(out, wn_tile_piece(staged, down, across, wn_lane() % 16, wn_lane() / 16));
+}
+
+template <typename S> WN_DEVICE void wn_load_transposed(uint32_t out[4], S &staged, int down, int across) {
+    wn_load_matrices(out, wn_tile_piece(staged, down, across, wn_lane() % 8 + wn_lane() / 16 * 8, wn_lane() / 8 % 2));
+}
+
+/* A barrier for a block of THREADS, whose warps may reach it from different places. */
+template <int THREADS> WN_DEVICE void wn_meet(void) {
+    asm volatile("barrier.sync 1, %0;" ::"n"(THREADS) : "memory");
 }
 
 /* A block's dynamic shared memory. */
 template <typename T> WN_DEVICE T *wn_shared_as(void) {
-    extern __shared__ __align__(128) uint8_t wn_tile_memory[];
+    extern __shared__ __align__(1024) uint8_t wn_tile_memory[];
     return (T *)wn_tile_memory;
 }
 
