@@ -233,7 +233,7 @@ static bool takes_warpgroups(const wn_cuda *cuda, const wn_attention *attention)
 }
 
 int wn_sweep_advantage(const wn_cuda *cuda, const wn_attention *attention) {
-    return takes_warpgroups(cuda, attention) ? 6 : 3;
+    return takes_warpgroups(cuda, attention) ? 4 : 3;
 }
 
 void wn_attend_swept(wn_cuda *cuda, const wn_attention *attention, int rows, int first_position, __half *queries,
