@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "backend/cuda/latent/latent.cuh"
 #include "backend/cuda/matrix/matrix.cuh"
 #include "backend/cuda/mixers.cuh"
 
@@ -199,6 +200,7 @@ static wn_backend *open_cuda(const wn_backend_options *options, winnow_error *er
         /* Kernels written for an older architecture do not wait for their inputs, even on a newer GPU. */
         cuda->dependent_launch = architecture >= 90 && !wn_switched_off(options, "dependent-launch");
         wn_cuda_matrix_open(cuda, options);
+        wn_cuda_latent_open(cuda, options);
     }
     if (backend->failure.status == WINNOW_OK) return backend;
     if (error) *error = backend->failure;
@@ -206,14 +208,17 @@ static wn_backend *open_cuda(const wn_backend_options *options, winnow_error *er
     return NULL;
 }
 
+#define ATTENTION_BOUND " (other bytes, within a relative 1.2e-3)"
+
 static const wn_switch switches[] = {
     {"dependent-launch", "start each kernel while the one before it ends (sm_90 and later)"},
-    {"chunked-delta", "the delta rule of a prompt on tensor cores, 64 rows at a time"},
-    {"tiled-scores", "index scores on tensor cores"},
-    {"tiled-attention", "attention on tensor cores"},
-    {"masked-attention", "early rows of a prompt share the cells they read, and mask those they did not choose"},
-    {"warpgroup-attention", "on Hopper, the rows of a prompt that share cells use wgmma, not mma.sync"},
+    {"chunked-delta", "a prompt's delta rule on tensor cores, 64 rows at a time (other bytes, within a relative 1e-2)"},
+    {"tiled-scores", "index scores on tensor cores (blocks whose scores are within a relative 1e-3 may change places)"},
+    {"tiled-attention", "attention on tensor cores" ATTENTION_BOUND},
+    {"masked-attention", "early rows of a prompt share all cells, and mask those they did not choose" ATTENTION_BOUND},
+    {"warpgroup-attention", "on Hopper, rows that share cells use wgmma, not mma.sync" ATTENTION_BOUND},
     WN_CUDA_MATRIX_SWITCHES,
+    WN_CUDA_LATENT_SWITCHES,
     {NULL, NULL},
 };
 
