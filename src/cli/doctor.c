@@ -29,6 +29,11 @@ static void finished(void *user, const wn_outcome *outcome) {
     wn_string_free(&text);
 }
 
+static void list_switches(const wn_switch *switches) {
+    if (switches->name) puts("  What --disable turns off:");
+    for (; switches->name; switches++) printf("    %-20s %s\n", switches->name, switches->meaning);
+}
+
 /* A GPU that is absent is no failure; the CPU, which comes last, must work. */
 static bool examine(const wn_backend_kind *const *kind, wn_harness harness) {
     checkup state = {.device = (*kind)->name};
@@ -42,9 +47,7 @@ static bool examine(const wn_backend_kind *const *kind, wn_harness harness) {
     }
     printf("  Self-test: %d passed, %d failed%s%s\n", state.counts[WN_PASSED], state.counts[WN_FAILED],
            ran ? "" : "; then ", ran ? "" : error.message);
-    if ((*kind)->switches->name) puts("  Fast paths that --disable turns off:");
-    for (const wn_switch *known = (*kind)->switches; known->name; known++)
-        printf("    %-20s %s\n", known->name, known->meaning);
+    list_switches((*kind)->switches);
     return ran && !state.counts[WN_FAILED];
 }
 
@@ -68,6 +71,8 @@ static int run(int argc, char **argv) {
            wn_size(wn_ram_available()).text);
     bool healthy = true;
     for (const wn_backend_kind *const *kind = wn_backend_kinds(); *kind; kind++) healthy &= examine(kind, harness);
+    puts("\nEvery device");
+    list_switches(wn_common_switches);
     wn_pool_free(harness.options.pool);
     return healthy ? CLI_OK : CLI_FAILED;
 }

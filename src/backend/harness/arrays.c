@@ -43,6 +43,12 @@ wn_array *wn_add_array(wn_scene *scene, wn_array array) {
     return &scene->arrays[scene->array_count++];
 }
 
+const wn_array *wn_array_named(const wn_scene *scene, const char *name) {
+    const wn_array *array = scene->arrays;
+    while (strcmp(array->name, name) != 0) array++;
+    return array;
+}
+
 wn_array *wn_add_rows(wn_scene *scene, const char *name, wn_ref *ref, wn_role role, int cols) {
     return wn_add_array(scene, (wn_array){.name = name,
                                           .refs = {ref},
@@ -94,6 +100,7 @@ double wn_product_bound(wn_type type) {
 }
 
 size_t wn_line_bytes(const wn_expectation *expectation) {
+    if (expectation->format == WN_AS_LATENT) return wn_latent_bytes(expectation->latent);
     size_t value_bytes = expectation->format == WN_AS_INT8 ? 1 : expectation->format == WN_AS_F16 ? 2 : 4;
     return expectation->cols * value_bytes;
 }

@@ -40,9 +40,13 @@
 #define WN_BOUND_ATTENTION_INT8 8e-4
 #define WN_BOUND_PREPARED_FACTOR 1.5
 
-/* The gap, relative to a row's largest score, across which two blocks may change places. Scores of stored inputs are
- * promised to 3e-6 each. Rounding a query to f16 moves a score by 2.1e-4 of a typical one. */
-#define WN_BOUND_SCORE_GAP 6e-6
-#define WN_BOUND_ROUNDED_SCORE_GAP 1e-3
+/* On each index score, relative to the row's largest. The first is winnow's promise, for inputs as they are stored.
+ * Rounding a query to f16 moves a score by 2.1e-4 of a typical one, which is a third of the largest or less. */
+#define WN_BOUND_SCORE 3e-6
+#define WN_BOUND_ROUNDED_SCORE 5e-4
+
+/* The share of a latent row's values that may lie one step of its rounding from the reference's. An error of 1e-5 tips
+ * one value in 400 to the next step of bf16, and fewer to the next of FP8 or FP4. */
+#define WN_BOUND_TIPPED 2e-3
 
 #endif

@@ -17,6 +17,13 @@
 #define PLAIN_PREP "pairs=32 adjacent"
 #define PLAIN_HEADS "heads=9,3 dim=64"
 
+/* DeepSeek V4 Flash. */
+#define DEEP_EXPERT "cols=4096 hidden=2048 limit=10"
+#define DEEP_INDEX "heads=64 top=512"
+#define DEEP_HEADS "heads=64 top=512"
+#define KV_FORMATS "{packed fp8|f16 fp8|f32 fp8|f16|f32}"
+#define KEY_FORMATS "{packed fp4|f16 fp4|f32 fp4|f16|f32}"
+
 #define CACHES "{f16|int8|f32}"
 
 const char *const wn_quick_cases[] = {
@@ -29,6 +36,8 @@ const char *const wn_quick_cases[] = {
     "hyper_write {decode rows=7|prompt rows=65}",
     "hyper_read {decode rows=3|prompt rows=33} {down=BF16 inject=BF16 write|down=Q8_0 inject=F32}",
     "ngram_mix {decode rows=12 runs=5|prompt rows=65} at=101 width=64",
+    "manifold_write {decode rows=7|prompt rows=65}",
+    "manifold_read {decode rows=3|prompt rows=33} {type=F16 write|type=F32 last}",
     "delta_net {decode rows=12 runs=5|prompt rows=70} at=101 heads=2,6 dim=32",
     "delta_net {decode rows=2|prompt rows=70} at=101 heads=1,2 dim=128",
     "append_kv {decode rows=7 runs=4|prompt rows=33} at=253 " CACHES " " SMALL_PREP,
@@ -38,6 +47,14 @@ const char *const wn_quick_cases[] = {
     "attend {decode rows=7 runs=4|prompt rows=33} at=253 " CACHES " " SMALL_HEADS " top=8 gated " SMALL_PREP,
     "attend {decode rows=2|prompt rows=9} at=253 {f16|int8} " REAL_HEADS " top=9 gated " REAL_PREP,
     "attend {decode rows=2|prompt rows=33} at=253 f16 " PLAIN_HEADS " " PLAIN_PREP,
+    "compress {decode rows=12 runs=5|prompt rows=33} at=253 {packed fp8|f32|packed fp4 dim=128} overlap",
+    "compress {decode rows=4|prompt rows=9} at=253 packed fp8 block=128",
+    "select_latents {decode rows=4 runs=2|prompt rows=9} at=100 {packed fp4|f16|f32 fp4} scores",
+    "top_k {decode rows=4|prompt rows=4} width={513|9000} ties",
+    "attend_latents {decode rows=7 runs=4|prompt rows=9} at=253 {packed fp8|f16|f32} window=16 top=16",
+    "attend_latents {decode rows=2|prompt rows=3} at=253 packed fp8 heads=64 window=16 {top=16|block=128}",
+    "project {decode rows=3|prompt rows=33} out=64 groups=2 types=Q8_0",
+    "route {decode rows=7|prompt rows=33} used=6 of=256 cols=64 type=F16 scaled {bias|table}",
     "route {decode rows=7|prompt rows=33} used=10 of=512 cols=64 {type=BF16|type=F32 ties|type=BF16 nan}",
     "experts {decode rows=1|prompt rows=17} used=2 of=3 hidden=64 gate=* down=*",
     "experts {decode rows=7|prompt rows=65} used=3 of=6 cols=64 hidden=64 gate=Q2_0 absent",
@@ -128,7 +145,53 @@ const char *const wn_further_cases[] = {
     " {gate=Q2_0|gate=IQ2_S down=IQ4_NL|gate=Q4_K down=Q5_1}",
     "sum_experts {decode rows=48|prompt rows=1|prompt rows=300} {used=10 cols=2560|used=1 cols=32|used=32 cols=96}",
 
+    /* DeepSeek's forms of the products. */
+    "project {decode rows=48|prompt rows=130} {cols=1024 out=64 groups=2|cols=4096 out=256 groups=8} "
+    "types={F32|F16|Q8_0|Q4_K}",
+    "project {decode rows=7|prompt rows=65} out=1024 groups=8 types=Q8_0 accumulate",
+    "project {decode rows=7|prompt rows=65} out=128,512,64,64,32,32,64,1 types=Q8_0,Q8_0,F16,F16,F16,F16,F32,BF16",
+    "feed_forward {decode rows=7|prompt rows=65} gate={F32|Q8_0} limit=1",
+    "experts {decode rows=48|prompt rows=130} used=6 of=8 hidden=64 gate={F32|IQ2_XXS down=Q2_K|MXFP4} limit=1 repeats "
+    "skewed",
+    "experts {decode rows=1|prompt rows=33} checked=1 used=2 of=256 " DEEP_EXPERT " gate=IQ2_XXS down=Q2_K",
+    "route {decode rows=48|prompt rows=130} {used=6 of=256 type=F16|used=3 of=6 type=F32} scaled {bias|table|ties|bias "
+    "nan}",
+    "manifold_write {decode rows=48|prompt rows=130} {width=4096|streams=3 width=96}",
+    "manifold_read {decode rows=48|prompt rows=130} {type=F32 write|type=F16 write apart iterations=2|type=F16 write "
+    "last|type=Q8_0|type=BF16 streams=8 width=32 write|type=F32 streams=3 width=96 iterations=1}",
+    "manifold_read {decode rows=1|decode rows=7|prompt rows=65} width=4096 type={F16|F32} write",
+
+    "compress {decode rows=48 runs=13 at=30000|prompt rows=3|prompt rows=130|prompt rows=97 at=30001} " KV_FORMATS
+    " overlap",
+    "compress {decode rows=48 runs=13 at=30000|prompt rows=130} dim=128 " KEY_FORMATS " overlap",
+    "compress {decode rows=7 runs=3 at=29950|prompt rows=300 at=30001} " KV_FORMATS " block=128",
+    "compress {decode rows=1 at=127|prompt rows=256 plain|prompt rows=1 at=262143} packed fp8 {block=128 "
+    "sharp=40|block=2 dim=128 rotated=128|block=16 overlap}",
+    "compress {decode rows=12|prompt rows=33} {packed fp8|f16 fp8|f32 fp8|packed fp4 dim=128|f32 fp4 dim=128} overlap "
+    "exact",
+
+    "top_k {decode|prompt} rows=4 width={511|512|513|1025|1537|2048|65537} {unique|ties|equal|bits|signs}",
+    "top_k {decode|prompt} rows=1 width=262144 {unique|ties|bits}",
+    "top_k {decode rows=48|prompt rows=300} checked=13 {width=1 top=1|width=777 top=16|width=9001 "
+    "top=2048|width=20000}",
+    "select_blocks {decode rows=7 runs=3|prompt rows=65} at={1|30000} {f16|f32} " REAL_INDEX " scores",
+    "select_latents {decode rows=12 runs=5 at=200|prompt rows=97} checked=7 " KEY_FORMATS " {scores|ties}",
+    "select_latents {decode rows=4|prompt rows=33} checked=2 end=2070 {packed fp4|f16} " DEEP_INDEX " scores",
+    "select_latents {decode rows=48 runs=7|prompt rows=130} checked=4 at=30000 packed fp4 heads=4 top=512",
+    "select_latents {decode|prompt} rows=4 checked=4 end={2056|8196} packed fp4 heads=4 top=512 ties",
+    "select_latents prompt rows=1 {packed fp4|f16 dim=64 block=8}",
+
+    "attend_latents {decode rows=22 runs=6 at=300|prompt rows=150} checked=9 " KV_FORMATS " {top=16|block=128}",
+    "attend_latents {decode rows=48 runs=13 at=100|prompt rows=1|prompt rows=97 at=77} packed fp8 {window=32|window=5 "
+    "dim=128 heads=3 block=4}",
+    "attend_latents {decode rows=12|prompt rows=33} {packed fp8|f16 fp8|f32 fp8} window=16 exact",
+    "attend_latents {decode rows=4|prompt rows=33} at=30000 {packed fp8|f16} " DEEP_HEADS,
+    "attend_latents {prompt rows=130 checked=7 top=512|prompt rows=33 end=2070 top=512 shared|decode rows=7 runs=3 "
+    "at=30000 block=128|prompt rows=33 at=30000 block=128|prompt rows=65 at=100} packed fp8 heads=64",
+
     /* Whole chunks. */
+    "top_k prompt checked=7 ties",
+    "select_latents prompt end=9000 checked=3 packed fp4 heads=4 top=512 ties",
     "project prompt cols=512 out=256,48 types=Q4_K,BF16",
     "hyper_read prompt width=128 down=BF16 inject=BF16 write",
     "select_blocks prompt end=32768 checked=7 f16 " REAL_INDEX " ties",
@@ -167,5 +230,22 @@ const char *const wn_timed_cases[] = {
     "experts " STEPS " used=10 of=512 " REAL_EXPERT " {gate=Q2_0|gate=IQ2_S down=IQ4_NL|gate=IQ3_XXS down=IQ4_NL|"
     "gate=IQ3_S down=Q2_0|gate=Q4_K down=Q5_1}",
     "sum_experts " STEPS " used=10 cols=2560",
+
+    /* DeepSeek. */
+    "project " STEPS " {cols=1024 out=32768,8192 types=Q8_0,F16|cols=4096 out=8192 groups=8 types=Q8_0|cols=8192 "
+                     "out=4096 types=Q8_0|cols=4096 out=1024,512,1024,1024,256,256,64 types=Q8_0,Q8_0,F16}",
+    "feed_forward " STEPS " " DEEP_EXPERT " gate=Q8_0",
+    "manifold_write " STEPS " width=4096",
+    "manifold_read " STEPS " width=4096 type=F16 write",
+    "compress " STEPS " at=4095 {packed fp8 overlap|packed fp8 block=128|packed fp4 dim=128 overlap}",
+    "select_latents " DECODES " packed fp4 " DEEP_INDEX,
+    "select_latents prompt {end=8192|end=32768|rows=2048 end=262144} packed fp4 " DEEP_INDEX,
+    "top_k {decode rows=1 width=1024|decode rows=1 width=32768|decode rows=1 width=262144|prompt rows=6144 "
+    "width=2048|prompt rows=4096 width=65536}",
+    "attend_latents " DECODES " packed fp8 {" DEEP_HEADS "|heads=64 block=128}",
+    "attend_latents prompt rows=6144 end=32768 {packed fp8 top=512|f16 top=512|packed fp8 top=512 shared|packed fp8 "
+    "block=128|packed fp8} heads=64",
+    "route " STEPS " used=6 of=256 cols=4096 type=F16 scaled bias",
+    "experts " STEPS " used=6 of=256 " DEEP_EXPERT " {gate=IQ2_XXS down=Q2_K|gate=MXFP4}",
     NULL,
 };

@@ -121,7 +121,7 @@ static const char *reason_to_skip(const checker *c, const form *f, const wn_scen
 }
 
 static void examine(checker *c, form *f, open_case *current, const char *name) {
-    if (!current->prepared && wn_scene_fill(&current->scene, &current->failure))
+    if (!current->prepared && wn_scene_fill(&current->scene, c->harness->options.pool, &current->failure))
         wn_truth_find(&current->truth, &current->scene, &c->reference, c->harness->options.pool, &current->failure);
     current->prepared = true;
 

@@ -1,44 +1,52 @@
 #include "backend/harness/judge.h"
 
-#include <limits.h>
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
+#include "backend/reference/reference.h"
 #include "base/half.h"
 
 enum {
     FEW_VALUES = 1024, /* the mean of fewer errors than this is itself uncertain */
-    ROWS_TO_SHOW = 3,
 };
-
-/* One output under judgement. */
-typedef struct hearing {
-    const wn_scene *scene;
-    const wn_expectation *output;
-    const wn_truth *truth;
-    const uint8_t *got, *want;
-    double bound;
-    wn_string *findings;
-} hearing;
 
 static const uint8_t *contents_of(const wn_scene *scene, const wn_contents *contents, const wn_expectation *output) {
     return contents->arrays[output->array - scene->arrays];
 }
 
-static double value_at(const wn_expectation *output, const uint8_t *line, int col) {
+/* A line of an output, ready to be read. */
+typedef struct numbers {
+    const uint8_t *bytes;
+    int count;
+    float latent[WN_MAX_LATENT_DIM];
+} numbers;
+
+static void open_line(const wn_scene *scene, const wn_expectation *output, int row, const uint8_t *bytes,
+                      numbers *line) {
+    line->bytes = bytes;
+    line->count = output->format == WN_AS_SCORES ? scene->candidates(scene, row) : output->cols;
+    if (output->format == WN_AS_LATENT) wn_latent_load(output->latent, bytes, line->latent);
+}
+
+static double value_at(const wn_expectation *output, const numbers *line, int col) {
     switch (output->format) {
-    case WN_AS_F32: return ((const float *)line)[col];
-    case WN_AS_F16: return wn_from_f16(((const uint16_t *)line)[col]);
-    case WN_AS_INT8: return ((const int8_t *)line)[col];
-    default: return ((const int32_t *)line)[col];
+    case WN_AS_F32:
+    case WN_AS_SCORES: return ((const float *)line->bytes)[col];
+    case WN_AS_F16: return wn_from_f16(((const uint16_t *)line->bytes)[col]);
+    case WN_AS_INT8: return ((const int8_t *)line->bytes)[col];
+    case WN_AS_LATENT: return line->latent[col];
+    default: return ((const int32_t *)line->bytes)[col];
     }
 }
 
-static bool is_unwritten(const wn_expectation *output, const uint8_t *line, int col) {
-    if (output->format == WN_AS_INT8) return false;
-    if (output->format == WN_AS_F16) return ((const uint16_t *)line)[col] == WN_UNWRITTEN;
-    return ((const uint32_t *)line)[col] == WN_UNWRITTEN * 0x10001u;
+/* The column that a byte of a line belongs to; in a packed row, roughly. */
+static int column_of(const wn_expectation *output, size_t byte) {
+    return (int)(byte * output->cols / wn_line_bytes(output));
+}
+
+static bool is_unwritten(const wn_expectation *output, const numbers *line, int col) {
+    size_t pair = col * wn_line_bytes(output) / output->cols / 2;
+    return ((const uint16_t *)line->bytes)[pair] == WN_UNWRITTEN;
 }
 
 /* ---- Where the faults lie ---- */
@@ -85,22 +93,34 @@ static void describe_faults(const wn_scene *scene, const wn_expectation *output,
 /* ---- Numbers ---- */
 
 typedef struct errors {
-    size_t compared, unwritten, not_finite;
+    size_t compared, unwritten, not_finite, tipped, mispacked;
     double squares, worst; /* relative, over the finite ones */
     double got_want, want_want;
     faults faults;
 } errors;
 
-static double line_scale(const wn_expectation *output, const uint8_t *want) {
-    double squares = 0;
-    for (int col = 0; col < output->cols; col++) squares += value_at(output, want, col) * value_at(output, want, col);
-    return fmax(sqrt(squares / output->cols), fmax(output->typical, 1e-30));
+static double line_scale(const wn_expectation *output, const numbers *want) {
+    double squares = 0, largest = 0;
+    for (int col = 0; col < want->count; col++) {
+        double square = value_at(output, want, col) * value_at(output, want, col);
+        squares += square;
+        largest = square > largest ? square : largest;
+    }
+    return fmax(sqrt(output->format == WN_AS_SCORES ? largest : squares / want->count), fmax(output->typical, 1e-30));
+}
+
+/* Whether two values of a rounded row can be neighbouring steps. FP4 has even steps below a typical value. */
+static bool is_tipped(const wn_hearing *h, double a, double b, double scale) {
+    if (!h->output->latent || !h->output->latent->rounding || h->bound == 0 || a == b) return false;
+    double size = fmax(fabs(a), fabs(b));
+    return fabs(a - b) <= (h->output->latent->rounding == WN_ROUND_FP4 ? fmax(size / 2, scale) : size / 8);
 }
 
 /* With no `want`, any finite number will do. */
-static void judge_line(const hearing *h, place at, const uint8_t *got, const uint8_t *want, errors *sum) {
+static void judge_line(const wn_hearing *h, place at, const numbers *got, const numbers *want, errors *sum) {
     double scale = want ? line_scale(h->output, want) : 1;
-    for (at.col = 0; at.col < h->output->cols; at.col++) {
+    double limit = h->output->format == WN_AS_SCORES ? h->bound : WN_BOUND_ELEMENT_FACTOR * h->bound;
+    for (at.col = 0; at.col < got->count; at.col++) {
         double actual = value_at(h->output, got, at.col), wanted = want ? value_at(h->output, want, at.col) : actual;
         if (h->output->may_be_nan && !isfinite(wanted)) continue;
         double distance = INFINITY;
@@ -108,146 +128,96 @@ static void judge_line(const hearing *h, place at, const uint8_t *got, const uin
             bool unwritten = is_unwritten(h->output, got, at.col);
             sum->unwritten += unwritten;
             sum->not_finite += !unwritten;
-        } else if (want) {
+        } else if (!want) {
+            continue;
+        } else if (is_tipped(h, actual, wanted, scale)) {
+            sum->tipped++;
+            if (sum->worst == 0) show_fault(&sum->faults, at, actual, wanted);
+            continue;
+        } else {
             double error = (actual - wanted) / scale;
             sum->compared++;
             sum->squares += error * error;
             sum->got_want += actual * wanted / (scale * scale);
             sum->want_want += wanted * wanted / (scale * scale);
             distance = fabs(actual - wanted) / (fabs(wanted) > scale ? fabs(wanted) : scale);
-        } else {
-            continue;
         }
-        if (distance > WN_BOUND_ELEMENT_FACTOR * h->bound) add_fault(&sum->faults, at);
+        if (distance > limit) add_fault(&sum->faults, at);
         if (distance <= sum->worst) continue;
         sum->worst = distance;
         show_fault(&sum->faults, at, actual, wanted);
     }
 }
 
-static double judge_numbers(const hearing *h) {
+/* Exact rows must agree in every byte, and others in their padding. */
+static void judge_packing(const wn_hearing *h, place at, const uint8_t *got, const uint8_t *want, errors *sum) {
+    const wn_latent_format *format = h->output->latent;
+    if (!format || format->storage != WN_LATENT_PACKED) return;
+    int scales =
+        format->rounding == WN_ROUND_FP8 ? (format->dim - format->rotated) / WN_FP8_GROUP : format->dim / WN_FP4_GROUP;
+    size_t first = h->bound == 0 ? 0 : wn_latent_scales(format) + scales, bytes = wn_latent_bytes(format);
+    size_t byte = first + wn_first_difference(got + first, want + first, bytes - first);
+    if (byte < bytes && sum->mispacked++ == 0)
+        wn_string_printf(h->findings, "%s: row %d, line %d: byte %zu of the packed row is 0x%02x, not 0x%02x\n",
+                         h->output->name, at.row, at.line, byte, got[byte], want[byte]);
+}
+
+/* The row of the reference's that a row must match, or -1. */
+static int source_of(const wn_hearing *h, int row) {
+    const wn_expectation *given = h->output->given;
+    int source = h->output->array == h->scene->states ? row : h->truth->sources[row];
+    if (!given || source < 0) return source;
+    size_t bytes = wn_line_bytes(given);
+    const uint8_t *got = contents_of(h->scene, h->contents, given),
+                  *want = contents_of(h->scene, &h->truth->contents, given);
+    return memcmp(got + row * bytes, want + source * bytes, bytes) == 0 ? source : -1;
+}
+
+static void judge_row(const wn_hearing *h, int row, errors *sum) {
+    const wn_expectation *output = h->output;
+    int source = source_of(h, row);
+    for (place at = {row, 0, 0}; at.line < output->lines; at.line++) {
+        size_t offset = output->locate(h->scene, output, row, at.line);
+        if (offset == WN_NOWHERE) continue;
+        numbers got, want;
+        open_line(h->scene, output, row, h->got + offset, &got);
+        if (source >= 0) {
+            open_line(h->scene, output, row, h->want + output->locate(h->scene, output, source, at.line), &want);
+            judge_packing(h, at, got.bytes, want.bytes, sum);
+        }
+        judge_line(h, at, &got, source < 0 ? NULL : &want, sum);
+    }
+}
+
+static double judge_numbers(const wn_hearing *h) {
     const wn_expectation *output = h->output;
     errors sum = {0};
-    for (int row = 0; row < h->scene->rows; row++) {
-        int source = h->truth->sources[row];
-        for (int line = 0; line < output->lines; line++) {
-            size_t offset = output->locate(h->scene, output, row, line);
-            if (offset == WN_NOWHERE) continue;
-            const uint8_t *want = source < 0 ? NULL : h->want + output->locate(h->scene, output, source, line);
-            judge_line(h, (place){row, line, 0}, h->got + offset, want, &sum);
-        }
-    }
-    double count = (double)WN_MAX(sum.compared, 1), error = sqrt(sum.squares / count);
-    if (!sum.faults.count && error <= h->bound * (count < FEW_VALUES ? 1 + 4 / sqrt(count) : 1)) return error;
-    wn_string_printf(
-        h->findings, "%s: error %.2e, bound %.2e, over %zu values; got / want is about %.4g; %zu unwritten, ",
-        output->name, error, h->bound, sum.compared, sum.got_want / fmax(sum.want_want, 1e-30), sum.unwritten);
-    wn_string_printf(h->findings, "%zu NaN or infinite\n", sum.not_finite);
+    for (int row = 0; row < h->scene->rows; row++) judge_row(h, row, &sum);
+    double count = (double)WN_MAX(sum.compared, 1);
+    double error = output->format == WN_AS_SCORES ? sum.worst : sqrt(sum.squares / count);
+    bool close = error <= h->bound * (count < FEW_VALUES ? 1 + 4 / sqrt(count) : 1);
+    if (close && !sum.faults.count && (double)sum.tipped <= 2 + WN_BOUND_TIPPED * count) return error;
+    wn_string_printf(h->findings, "%s: error %.2e, bound %.2e, over %zu values; got / want is about %.4g; ",
+                     output->name, error, h->bound, sum.compared, sum.got_want / fmax(sum.want_want, 1e-30));
+    if (sum.tipped) wn_string_printf(h->findings, "%zu more are a step of rounding off; ", sum.tipped);
+    wn_string_printf(h->findings, "%zu unwritten, %zu NaN or infinite\n", sum.unwritten, sum.not_finite);
     describe_faults(h->scene, output, &sum.faults, "worst", h->findings);
     return error;
-}
-
-/* ---- Choices ---- */
-
-typedef struct complaint {
-    char text[200];
-} complaint;
-
-static int index_of(const int32_t *choices, int count, int wanted) {
-    int at = 0;
-    while (at < count && choices[at] != wanted) at++;
-    return at;
-}
-
-static bool are_well_formed(const wn_expectation *output, const int32_t *got, int candidates, complaint *why) {
-    for (int i = 0; i < output->cols; i++) {
-        const char *fault = NULL;
-        if (is_unwritten(output, (const uint8_t *)got, i))
-            fault = "unwritten";
-        else if (i >= candidates)
-            fault = got[i] == -1 ? NULL : "not the padding, -1";
-        else if (got[i] < 0 || got[i] >= candidates)
-            fault = "out of range";
-        else if (output->format == WN_AS_ASCENDING)
-            fault = i == 0 || got[i] > got[i - 1] ? NULL : "not above the one before";
-        else if (index_of(got, i, got[i]) < i)
-            fault = "a repeat";
-        if (!fault) continue;
-        snprintf(why->text, sizeof why->text, "column %d is %d: %s", i, got[i], fault);
-        return false;
-    }
-    return true;
-}
-
-/* The most by which a candidate beats one that was put before it, relative to the row's largest score. */
-static double widest_inversion(const wn_expectation *output, const int32_t *got, const double *scores, int candidates,
-                               complaint *why) {
-    int kept = WN_MIN(output->cols, candidates), weakest = kept ? got[0] : 0, pair[2] = {0, 0};
-    double scale = fmax(output->typical, 1e-30), widest = 0;
-    for (int i = 1; i < kept; i++) {
-        if (output->format == WN_AS_RANKED && scores[got[i]] - scores[weakest] > widest)
-            widest = scores[pair[0] = got[i]] - scores[pair[1] = weakest];
-        if (scores[got[i]] < scores[weakest]) weakest = got[i];
-    }
-    for (int i = 0; i < candidates; i++) {
-        if (!isfinite(scores[i])) return 0;
-        scale = fmax(scale, fabs(scores[i]));
-        if (scores[i] - scores[weakest] > widest && index_of(got, kept, i) == kept)
-            widest = scores[pair[0] = i] - scores[pair[1] = weakest];
-    }
-    if (widest > 0)
-        snprintf(why->text, sizeof why->text, "%d (score %.9g) lost to %d (score %.9g)", pair[0], scores[pair[0]],
-                 pair[1], scores[pair[1]]);
-    return widest / scale;
-}
-
-static bool are_the_same(const int32_t *got, const int32_t *want, int count, complaint *why) {
-    int at = (int)(wn_first_difference(got, want, count * sizeof *got) / sizeof *got);
-    if (at < count)
-        snprintf(why->text, sizeof why->text, "column %d: got %d, want %d, where scores are exact and tie often", at,
-                 got[at], want[at]);
-    return at == count;
-}
-
-static double judge_choices(const hearing *h) {
-    const wn_expectation *output = h->output;
-    double widest = 0;
-    int wrong = 0, last = 0;
-    for (int row = 0; row < h->scene->rows; row++) {
-        int source = h->truth->sources[row], candidates = h->scene->candidates(h->scene, row);
-        const int32_t *got = (const int32_t *)h->got + (size_t)row * output->cols;
-        complaint why;
-        bool right = are_well_formed(output, got, candidates, &why);
-        if (right && source >= 0 && h->bound == 0) {
-            const int32_t *want = (const int32_t *)h->want + (size_t)source * output->cols;
-            right = are_the_same(got, want, output->cols, &why);
-        } else if (right && source >= 0) {
-            double inversion = widest_inversion(output, got, h->truth->scores[source], candidates, &why);
-            widest = fmax(widest, inversion);
-            right = inversion <= h->bound;
-        }
-        if (right) continue;
-        last = row;
-        if (wrong++ < ROWS_TO_SHOW)
-            wn_string_printf(h->findings, "%s: row %d, of %d candidates: %s\n", output->name, row, candidates,
-                             why.text);
-    }
-    if (wrong > ROWS_TO_SHOW) wn_string_printf(h->findings, "  %d rows are wrong, up to row %d\n", wrong, last);
-    return widest;
 }
 
 void wn_judge_accuracy(const wn_scene *scene, const wn_truth *truth, const wn_contents *got, bool precise,
                        wn_outcome *outcome, wn_string *findings) {
     for (int i = 0; i < scene->expectation_count; i++) {
         const wn_expectation *output = &scene->expectations[i];
-        hearing h = {.scene = scene,
-                     .output = output,
-                     .truth = truth,
-                     .got = contents_of(scene, got, output),
-                     .want = contents_of(scene, &truth->contents, output),
-                     .bound = precise ? fmin(output->bound, WN_BOUND_FLOAT) : output->bound,
-                     .findings = findings};
-        double error = output->format >= WN_AS_RANKED ? judge_choices(&h) : judge_numbers(&h);
+        wn_hearing h = {.scene = scene,
+                        .output = output,
+                        .truth = truth,
+                        .contents = got,
+                        .got = contents_of(scene, got, output),
+                        .want = contents_of(scene, &truth->contents, output),
+                        .bound = precise ? fmin(output->bound, WN_BOUND_FLOAT) : output->bound,
+                        .findings = findings};
+        double error = output->format >= WN_AS_RANKED ? wn_judge_choices(&h) : judge_numbers(&h);
         if (outcome->bound > 0 && error * outcome->bound <= outcome->error * h.bound) continue;
         outcome->error = error;
         outcome->bound = h.bound;
@@ -261,12 +231,17 @@ static size_t locate_in_trial(const wn_scene *scene, const wn_trial *trial, cons
     return output->locate(scene, output, at.row, at.line);
 }
 
-static void compare_line(const wn_expectation *output, place at, const uint8_t *got, const uint8_t *want, faults *all) {
-    size_t bytes = wn_line_bytes(output), value_bytes = bytes / output->cols;
-    if (memcmp(got, want, bytes) == 0) return;
-    for (at.col = 0; at.col < output->cols; at.col++) {
-        if (memcmp(got + at.col * value_bytes, want + at.col * value_bytes, value_bytes) == 0) continue;
-        if (!all->count) show_fault(all, at, value_at(output, got, at.col), value_at(output, want, at.col));
+static void compare_line(const wn_scene *scene, const wn_expectation *output, place at, const uint8_t *got,
+                         const uint8_t *want, faults *all) {
+    if (memcmp(got, want, wn_line_bytes(output)) == 0) return;
+    numbers actual, wanted;
+    open_line(scene, output, at.row, got, &actual);
+    open_line(scene, output, at.row, want, &wanted);
+    at.col = -1;
+    for (size_t byte = 0; column_of(output, byte) < actual.count; byte++) {
+        if (got[byte] == want[byte] || column_of(output, byte) == at.col) continue;
+        at.col = column_of(output, byte);
+        if (!all->count) show_fault(all, at, value_at(output, &actual, at.col), value_at(output, &wanted, at.col));
         add_fault(all, at);
     }
 }
@@ -280,7 +255,7 @@ void wn_judge_sameness(const wn_scene *scene, const wn_trial *trial, const wn_co
             place at = {n / output->lines, n % output->lines, 0};
             size_t offset = locate_in_trial(scene, trial, output, at);
             if (offset != WN_NOWHERE)
-                compare_line(output, at, contents_of(scene, got, output) + offset,
+                compare_line(scene, output, at, contents_of(scene, got, output) + offset,
                              contents_of(scene, first, output) + offset, &all);
         }
         if (!all.count) continue;

@@ -26,4 +26,18 @@ void wn_judge_sameness(const wn_scene *scene, const wn_trial *trial, const wn_co
 /* A whole step must leave all but its outputs as they were. Overwrites the outputs in `got`. */
 void wn_judge_strays(const wn_scene *scene, const wn_trial *trial, wn_contents *got, wn_string *findings);
 
+/* One output under judgement. */
+typedef struct wn_hearing {
+    const wn_scene *scene;
+    const wn_expectation *output;
+    const wn_truth *truth;
+    const wn_contents *contents;
+    const uint8_t *got, *want; /* the output's array */
+    double bound;
+    wn_string *findings;
+} wn_hearing;
+
+/* The part of wn_judge_accuracy for indices. Returns the widest gap across which two changed places. */
+double wn_judge_choices(const wn_hearing *h);
+
 #endif

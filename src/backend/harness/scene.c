@@ -15,6 +15,8 @@ static const struct {
     void (*declare)(wn_scene *scene);
 } ops[] = {WN_EACH_OP(OP_ENTRY)};
 
+_Static_assert(sizeof(wn_ops) == WN_OP_COUNT * sizeof(wn_any_op *), "WN_EACH_OP must list every op");
+
 wn_any_op *wn_scene_function(const wn_scene *scene, const wn_backend *backend) {
 #define OP_FUNCTION(name) (wn_any_op *)backend->ops.name,
     wn_any_op *const functions[] = {WN_EACH_OP(OP_FUNCTION)};
@@ -50,13 +52,13 @@ bool wn_scene_declare(wn_scene *scene, const char *name, bool timing, int rows, 
     wn_plan_runs(scene);
     if (scene->failure.status == WINNOW_OK) ops[scene->id].declare(scene);
     wn_words_check_used(scene);
-    if (scene->states) scene->reference_rows = scene->rows;
+    if (scene->states && !scene->keep_state_only) scene->reference_rows = scene->rows;
     if (scene->failure.status != WINNOW_OK && error) *error = scene->failure;
     return scene->failure.status == WINNOW_OK;
 }
 
 void wn_scene_limit_reference(wn_scene *scene, double flops) {
-    if (scene->states || scene->flops <= flops || wn_word_has(scene, "checked")) return;
+    if ((scene->states && !scene->keep_state_only) || scene->flops <= flops || wn_word_has(scene, "checked")) return;
     /* An odd period falls differently into every tile of rows. */
     int rows = WN_MAX((int)(flops / scene->flops * scene->rows), LEAST_REFERENCE_ROWS) | 1;
     scene->reference_rows = WN_MIN(rows, scene->rows);
@@ -68,20 +70,28 @@ static size_t units_to_make(const wn_scene *scene, const wn_array *array) {
     return WN_MIN(array->units, WN_CEIL_DIV(bytes, array->unit_bytes));
 }
 
-static void fill_array(const wn_scene *scene, wn_array *array, uint64_t seed) {
-    size_t period = array->per_row && !scene->pages ? (size_t)scene->reference_rows : array->made;
-    for (size_t unit = 0; unit < array->made; unit++) {
-        uint8_t *out = array->image + unit * array->unit_bytes;
-        if (unit >= period)
-            memcpy(out, out - period * array->unit_bytes, array->unit_bytes);
-        else if (array->fill)
-            array->fill(scene, array, unit, wn_random(seed, unit), out);
-        else
-            wn_fill_pattern(out, array->unit_bytes, WN_UNWRITTEN);
-    }
+typedef struct filling {
+    const wn_scene *scene;
+    const wn_array *array;
+    uint64_t seed;
+} filling;
+
+static void fill_unit(void *context, int task, int thread) {
+    (void)thread;
+    const filling *job = context;
+    const wn_array *array = job->array;
+    size_t unit = task,
+           period = array->per_row && !job->scene->pages ? (size_t)job->scene->reference_rows : array->made;
+    uint8_t *out = array->image + unit * array->unit_bytes;
+    if (unit >= period)
+        memcpy(out, out - period * array->unit_bytes, array->unit_bytes);
+    else if (array->fill)
+        array->fill(job->scene, array, unit, wn_random(job->seed, unit), out);
+    else
+        wn_fill_pattern(out, array->unit_bytes, WN_UNWRITTEN);
 }
 
-bool wn_scene_fill(wn_scene *scene, winnow_error *error) {
+bool wn_scene_fill(wn_scene *scene, wn_pool *pool, winnow_error *error) {
     uint64_t seed = 0;
     for (const char *at = scene->name; *at; at++) seed = wn_random(seed, (uint8_t)*at);
     for (int i = 0; i < scene->array_count; i++) {
@@ -89,7 +99,8 @@ bool wn_scene_fill(wn_scene *scene, winnow_error *error) {
         array->made = units_to_make(scene, array);
         array->image = wn_calloc(array->made, array->unit_bytes, error);
         if (!array->image) return false;
-        fill_array(scene, array, wn_random(seed, i));
+        wn_pool_run(array == scene->pages ? pool : NULL, (int)array->made, fill_unit,
+                    &(filling){scene, array, wn_random(seed, i)});
     }
     return true;
 }

@@ -14,12 +14,18 @@
     X(feed_forward)   \
     X(hyper_write)    \
     X(hyper_read)     \
+    X(manifold_write) \
+    X(manifold_read)  \
     X(ngram_mix)      \
     X(delta_net)      \
     X(append_kv)      \
     X(append_index)   \
     X(select_blocks)  \
     X(attend)         \
+    X(compress)       \
+    X(select_latents) \
+    X(top_k)          \
+    X(attend_latents) \
     X(route)          \
     X(experts)        \
     X(sum_experts)
@@ -28,7 +34,7 @@
 typedef enum wn_op_id { WN_EACH_OP(WN_OP_ID) WN_OP_COUNT } wn_op_id;
 #undef WN_OP_ID
 
-enum { WN_SCENE_ARRAYS = 16, WN_SCENE_EXPECTATIONS = WN_MAX_PRODUCTS };
+enum { WN_SCENE_ARRAYS = 2 * WN_MAX_PRODUCTS + 1, WN_SCENE_EXPECTATIONS = WN_MAX_PRODUCTS };
 
 /* Repeated, each of these is NaN as f32, f16 and bf16, and no valid index or padding as int32. */
 enum { WN_UNWRITTEN = 0xfff5, WN_POISON = 0xfff7 };
@@ -47,7 +53,7 @@ typedef struct wn_expectation wn_expectation;
 
 typedef enum wn_role { WN_READ, WN_WRITTEN, WN_UPDATED } wn_role;
 
-/* Makes one unit of an array. Units are made in order, and `seed` is the unit's own. */
+/* Makes one unit of an array. Arrays are made in order, and so are units but for pages; `seed` is the unit's own. */
 typedef void wn_fill_fn(const wn_scene *scene, const wn_array *array, size_t unit, uint64_t seed, void *out);
 
 /* An array is a row of equal units: the rows of a step or of a weight, pages, states or experts. */
@@ -70,14 +76,24 @@ struct wn_array {
     size_t made;
 };
 
-typedef enum wn_format { WN_AS_F32, WN_AS_F16, WN_AS_INT8, WN_AS_RANKED, WN_AS_ASCENDING } wn_format;
+typedef enum wn_format {
+    WN_AS_F32,
+    WN_AS_F16,
+    WN_AS_INT8,
+    WN_AS_INT32,
+    WN_AS_LATENT,
+    WN_AS_SCORES,    /* float32, for the row's candidates alone; the bound is on each, relative to the largest */
+    WN_AS_RANKED,    /* int32 indices of the best candidates, the best first */
+    WN_AS_ASCENDING, /* the same in ascending order, then -1 */
+} wn_format;
 
 /* An output: for each row of the step, `lines` lines of `cols` numbers. All bytes outside of these must stay as they
- * are. The last two formats are int32 indices of the scene's best scores. */
+ * are. */
 struct wn_expectation {
     const char *name;
     const wn_array *array;
     wn_format format;
+    const wn_latent_format *latent;
     int lines, cols;
     size_t offset; /* of the first line, within a unit */
 
@@ -87,6 +103,7 @@ struct wn_expectation {
     double bound;   /* see bounds.h; 0 asks for the reference's very numbers */
     double typical; /* errors are relative to this at least, for lines so short that chance can make them small */
     bool may_be_nan;
+    const wn_expectation *given; /* a row is compared only if this other output is the reference's to the byte */
 };
 
 typedef struct wn_run {
@@ -123,13 +140,17 @@ struct wn_scene {
     /* The reference is slow, so it may compute only this many rows. Where rows have no past, the later ones repeat
      * the first ones' inputs, and so all are checked. In a cache it takes a sample, and the others must be finite. */
     int reference_rows;
+    void (*keep_state_only)(wn_scene *scene); /* lets an op with a fixed state be sampled too, by changing it so */
+    bool fixed_context;                       /* an output's shape depends on it */
 
     /* For ops that choose: how many candidates a row has, and unless the choice must be exact, their scores in a step
      * of one row on the reference. */
     int (*candidates)(const wn_scene *scene, int row);
     void (*score)(const wn_scene *scene, const wn_step *step, double *scores);
 
-    bool outliers, plain, ties, skewed, absent, shared; /* the words of the case that fills need */
+    /* The words of the case that fills need. */
+    bool outliers, plain, ties, exact, skewed, absent, repeats, shared;
+    int pattern;
 };
 #undef WN_OP_MEMBER
 
@@ -141,7 +162,7 @@ bool wn_scene_declare(wn_scene *scene, const char *name, bool timing, int rows, 
 /* Lets the reference spend about `flops`, unless the case says with `checked` how many rows it must compute. */
 void wn_scene_limit_reference(wn_scene *scene, double flops);
 
-bool wn_scene_fill(wn_scene *scene, winnow_error *error);
+bool wn_scene_fill(wn_scene *scene, wn_pool *pool, winnow_error *error);
 void wn_scene_free(wn_scene *scene);
 
 typedef void wn_any_op(void);
@@ -169,6 +190,7 @@ void wn_scene_require(wn_scene *scene, bool holds, const char *rule);
 /* ---- Declaring arrays (arrays.c) ---- */
 
 wn_array *wn_add_array(wn_scene *scene, wn_array array);
+const wn_array *wn_array_named(const wn_scene *scene, const char *name);
 
 /* `cols` 4-byte numbers for each row of the step; unit-normal floats, unless the op only writes them. */
 wn_array *wn_add_rows(wn_scene *scene, const char *name, wn_ref *ref, wn_role role, int cols);
@@ -203,7 +225,7 @@ int wn_position_of(const wn_scene *scene, int row);
 int wn_larger_context(const wn_scene *scene);
 
 /* Adds a part to the fixed state, expects it wherever a row saves, and returns its offset. */
-size_t wn_add_state(wn_scene *scene, const char *name, int lines, int cols, double bound);
+size_t wn_add_state(wn_scene *scene, wn_expectation part);
 
 /* Units of `states`: a run's own, the one that carries it between the pieces of a step, and a row's save or -1. */
 int wn_own_state(const wn_scene *scene, const wn_run *run);
@@ -218,6 +240,24 @@ int wn_page_positions(const wn_scene *scene, size_t unit);
 
 /* The offset in `pages` of the page that holds a row. */
 size_t wn_page_of(const wn_scene *scene, int row);
+
+/* ---- What both kinds of sparse attention share (sparse.c) ---- */
+
+int wn_read_top(wn_scene *scene, int fallback);
+wn_fill_fn wn_fill_frequencies;
+
+/* One block from each of `top` equal spans of those that the row sees. With `shared`, a row keeps 80% of the blocks of
+ * the row before, which lie just before `blocks`. */
+void wn_draw_blocks(const wn_scene *scene, int row, int block, int top, uint64_t seed, int32_t *blocks);
+
+typedef struct wn_selection {
+    wn_ref *blocks, *scores;
+    int top, block, heads, dim;
+    double score_bound; /* 0 if scores are exact */
+} wn_selection;
+
+/* Expects the blocks and, if the case says `scores`, those too. The scene has its `candidates` and `score`. */
+void wn_expect_selection(wn_scene *scene, const wn_selection *selection);
 
 /* ---- Each op's scene (scenes_*.c) ---- */
 

@@ -47,12 +47,6 @@ static size_t lay_out_index(wn_scene *scene, wn_index_layout *index) {
     return index->keys + WN_ROUND_UP(bytes, WN_ALIGN) + WN_ALIGN;
 }
 
-static void fill_frequencies(const wn_scene *scene, const wn_array *array, size_t unit, uint64_t seed, void *out) {
-    (void)scene, (void)unit, (void)seed;
-    size_t pairs = array->unit_bytes / sizeof(float);
-    for (size_t i = 0; i < pairs; i++) ((float *)out)[i] = (float)pow(1e7, -(double)i / (double)pairs);
-}
-
 /* Returns whether it changes a head. */
 static bool add_prep(wn_scene *scene, wn_head_prep *prep, int dim) {
     bool gain = wn_word_has(scene, "gain");
@@ -62,7 +56,7 @@ static bool add_prep(wn_scene *scene, wn_head_prep *prep, int dim) {
     wn_scene_require(scene, 2 * prep->pairs <= dim, "more pairs than a head has");
     if (gain) wn_add_gain(scene, "gain", &prep->gain, dim);
     if (prep->pairs)
-        wn_add_vector(scene, "frequencies", &prep->frequencies, prep->pairs, 0, 0)->fill = fill_frequencies;
+        wn_add_vector(scene, "frequencies", &prep->frequencies, prep->pairs, 0, 0)->fill = wn_fill_frequencies;
     return gain || prep->pairs;
 }
 
@@ -141,7 +135,8 @@ void wn_declare_append_index(wn_scene *scene) {
     wn_add_rows(scene, "k", &op->k, WN_READ, op->index.dim);
     expect_stored(scene, "keys", op->index.type, 1, op->index.dim)->locate = locate_index_key;
     scene->pages->traffic /= op->index.block;
-    op->history = wn_add_state(scene, "history", op->index.block - 1, op->index.dim, 0);
+    op->history =
+        wn_add_state(scene, (wn_expectation){.name = "history", .lines = op->index.block - 1, .cols = op->index.dim});
 }
 
 /* ---- Selection ---- */
@@ -161,29 +156,21 @@ static void score_blocks(const wn_scene *scene, const wn_step *step, double *sco
     wn_reference_block_scores(step, &scene->op.select_blocks, 0, scores);
 }
 
-static int read_top(wn_scene *scene, int fallback) {
-    int top = wn_word_int(scene, "top", fallback);
-    wn_scene_require(scene, top <= WN_MAX_SELECTED_BLOCKS, "too many blocks");
-    return top;
-}
-
-/* heads=N top=N; `ties` makes the scores small integers, unless heads are prepared. */
+/* heads=N top=N `scores`; `ties` makes the scores small integers, unless heads are prepared. */
 void wn_declare_select_blocks(wn_scene *scene) {
     wn_select_blocks_op *op = &scene->op.select_blocks;
     op->heads = wn_word_int(scene, "heads", 4);
-    op->top = read_top(scene, 8);
+    op->top = wn_read_top(scene, 8);
     scene->ties = wn_word_has(scene, "ties");
     wn_add_pages(scene, lay_out_index(scene, &op->index), fill_index_page);
     bool prepared = add_prep(scene, &op->prep, op->index.dim);
     wn_add_rows(scene, "q", &op->q, WN_READ, op->heads * op->index.dim)->fill =
         scene->ties ? wn_fill_small_integers : fill_exact_in_f16;
-    for (int row = 0; row < scene->rows; row++)
-        scene->flops += 2.0 * count_blocks(scene, row) * op->heads * op->index.dim;
     scene->candidates = count_blocks;
-    double gap = prepared ? WN_BOUND_ROUNDED_SCORE_GAP : scene->ties ? 0 : WN_BOUND_SCORE_GAP;
-    scene->score = gap > 0 ? score_blocks : NULL;
-    wn_expect_rows(scene, wn_add_rows(scene, "blocks", &op->blocks, WN_WRITTEN, op->top), gap, 0)->format =
-        WN_AS_ASCENDING;
+    scene->score = score_blocks;
+    double bound = prepared ? WN_BOUND_ROUNDED_SCORE : scene->ties ? 0 : WN_BOUND_SCORE;
+    wn_expect_selection(
+        scene, &(wn_selection){&op->blocks, &op->scores, op->top, op->index.block, op->heads, op->index.dim, bound});
 }
 
 /* ---- Attention ---- */
@@ -202,20 +189,9 @@ static void fill_kv_page(const wn_scene *scene, const wn_array *array, size_t un
     }
 }
 
-/* One block from each of `top` equal spans of those that the row sees. */
 static void fill_blocks(const wn_scene *scene, const wn_array *array, size_t unit, uint64_t seed, void *out) {
     (void)array;
-    const wn_attend_op *op = &scene->op.attend;
-    int32_t *blocks = out;
-    int64_t visible = (wn_position_of(scene, (int)unit) + 1) / op->block, kept = WN_MIN(visible, op->top);
-    for (int i = 0; i < op->top; i++) blocks[i] = -1;
-    for (int i = 0; i < kept; i++) {
-        int64_t first = i * visible / kept, end = (i + 1) * visible / kept;
-        uint64_t bits = wn_random(seed, i);
-        int32_t before = scene->shared && unit > 0 ? blocks[i - op->top] : -1;
-        bool keep = before >= first && before < end && (bits >> 32) % 5 != 0;
-        blocks[i] = keep ? before : (int32_t)(first + (uint32_t)bits % (end - first));
-    }
+    wn_draw_blocks(scene, (int)unit, scene->op.attend.block, scene->op.attend.top, seed, out);
 }
 
 /* Each cell counts once, however many rows attend to it. */
@@ -237,7 +213,7 @@ void wn_declare_attend(wn_scene *scene) {
     wn_attend_op *op = &scene->op.attend;
     op->heads = wn_word_int_at(scene, "heads", 0, 4);
     op->gated = wn_word_has(scene, "gated");
-    op->top = read_top(scene, 0);
+    op->top = wn_read_top(scene, 0);
     op->block = op->top ? read_block(scene) : 0;
     scene->shared = wn_word_has(scene, "shared");
     wn_add_pages(scene, lay_out_kv(scene, &op->kv, wn_word_int_at(scene, "heads", 1, op->heads)), fill_kv_page);

@@ -17,9 +17,10 @@ static wn_array *add_residual(wn_scene *scene, wn_ref *ref, int *streams, int *w
 
 /* Each stream has a size of its own, so that a norm over the wrong span shows. */
 static void fill_streams(const wn_scene *scene, const wn_array *array, size_t unit, uint64_t seed, void *out) {
-    const wn_hyper_write_op *op = &scene->op.hyper_read.write;
+    int width = scene->id == WN_OP_hyper_read ? scene->op.hyper_read.write.width : scene->op.manifold_read.write.width;
     wn_fill_normal(scene, array, unit, seed, out);
-    for (int i = 0; i < op->streams * op->width; i++) ((float *)out)[i] *= 0.5f * (float)(1 + i / op->width % 3);
+    for (size_t i = 0; i < array->unit_bytes / sizeof(float); i++)
+        ((float *)out)[i] *= 0.5f * (float)(1 + i / width % 3);
 }
 
 /* Returns the shares. */
@@ -62,6 +63,45 @@ void wn_declare_hyper_read(wn_scene *scene) {
     wn_expect_rows(scene, shares, wn_product_bound(op->inject.type), 1);
 }
 
+/* Returns the mixing. */
+static wn_array *add_manifold_write(wn_scene *scene, wn_manifold_write_op *op) {
+    wn_add_rows(scene, "y", &op->y, WN_READ, op->width);
+    return wn_add_rows(scene, "mixing", &op->mixing, WN_READ, op->streams * (1 + op->streams));
+}
+
+void wn_declare_manifold_write(wn_scene *scene) {
+    wn_manifold_write_op *op = &scene->op.manifold_write;
+    add_residual(scene, &op->residual, &op->streams, &op->width, true, WN_BOUND_FLOAT);
+    add_manifold_write(scene, op);
+}
+
+/* type=T iterations=N; `write` and `apart` are as for hyper_read, and `last` has `pre` alone. */
+void wn_declare_manifold_read(wn_scene *scene) {
+    wn_manifold_read_op *op = &scene->op.manifold_read;
+    wn_manifold_write_op *write = &op->write;
+    bool writes = wn_word_has(scene, "write"), last = wn_word_has(scene, "last");
+    add_residual(scene, &write->residual, &write->streams, &write->width, writes, WN_BOUND_FLOAT)->fill = fill_streams;
+    wn_array *mixing = writes ? add_manifold_write(scene, write) : NULL;
+    int streams = write->streams, logits = last ? streams : streams * (2 + streams);
+    op->iterations = wn_word_int(scene, "iterations", 20);
+    op->epsilon = 1e-3f;
+    op->floor = 0.02f; /* large enough to be missed */
+    wn_add_weight(scene, "mixer", &op->mixer, wn_word_type(scene, "type", WN_F32), logits, streams * write->width, 1);
+    wn_add_vector(scene, "base", &op->base, logits, 0, 1);
+    wn_add_vector(scene, "scales", &op->scales, last ? 1 : 3, 0.8f, 0.2f);
+    wn_add_gain(scene, "gain", &op->gain, write->width);
+    double bound = wn_product_bound(op->mixer.type);
+    wn_expect_rows(scene, wn_add_rows(scene, "x", &op->x, WN_WRITTEN, write->width), bound, 0);
+    if (last) return;
+    if (mixing && !wn_word_has(scene, "apart")) {
+        mixing->refs[1] = &op->mixing;
+        mixing->role = WN_UPDATED;
+    } else {
+        mixing = wn_add_rows(scene, "new mixing", &op->mixing, WN_WRITTEN, streams * (1 + streams));
+    }
+    wn_expect_rows(scene, mixing, bound, 0);
+}
+
 static int add_convolution(wn_scene *scene, wn_ref *ref, int channels) {
     int taps = wn_word_int(scene, "taps", 4);
     wn_scene_require(scene, taps >= 2 && taps <= WN_MAX_CONV_TAPS, "no model has such a convolution");
@@ -82,7 +122,10 @@ void wn_declare_ngram_mix(wn_scene *scene) {
     wn_add_gain(scene, "key gain", &op->key_gain, flat);
     wn_add_gain(scene, "query gain", &op->query_gain, flat);
     wn_add_gain(scene, "conv gain", &op->conv_gain, flat);
-    op->history = wn_add_state(scene, "history", (op->taps - 1) * op->dilation, flat, WN_BOUND_FAST_MATH);
+    op->history = wn_add_state(scene, (wn_expectation){.name = "history",
+                                                       .lines = (op->taps - 1) * op->dilation,
+                                                       .cols = flat,
+                                                       .bound = WN_BOUND_FAST_MATH});
 }
 
 /* From heads that remember hundreds of rows to heads whose decay over a few rows underflows. */
@@ -115,6 +158,7 @@ void wn_declare_delta_net(wn_scene *scene) {
     wn_add_vector(scene, "rate bias", &op->rate_bias, heads, 0, 1);
     wn_add_gain(scene, "gain", &op->gain, op->dim);
     wn_expect_rows(scene, wn_add_rows(scene, "out", &op->out, WN_WRITTEN, heads * op->dim), bound, 0);
-    op->history = wn_add_state(scene, "history", op->taps - 1, channels, 0);
-    op->matrix = wn_add_state(scene, "matrix", heads, op->dim * op->dim, bound);
+    op->history = wn_add_state(scene, (wn_expectation){.name = "history", .lines = op->taps - 1, .cols = channels});
+    op->matrix = wn_add_state(
+        scene, (wn_expectation){.name = "matrix", .lines = heads, .cols = op->dim * op->dim, .bound = bound});
 }

@@ -10,6 +10,8 @@
 
 enum { CHECKED_EXPERT_BYTES = 8 << 20 }; /* a check's slots name the same weights again once they exceed this */
 
+enum { TABLE_TOKENS = 101 };
+
 #define TYPICAL_HIDDEN 0.6 /* of silu(a) * b, for unit-normal a and b */
 
 /* Draws the table's last row too. */
@@ -51,19 +53,22 @@ void wn_declare_norm(wn_scene *scene) {
     wn_expect_rows(scene, wn_add_rows(scene, "out", &op->out, WN_WRITTEN, op->width), WN_BOUND_FLOAT, 0);
 }
 
-/* out=N,N,... types=T,T,...: a weight for each `out`, of the type before it if the list of types has ended. */
+/* out=N,N,... types=T,T,...: a weight for each `out`, of the type before it if the list of types has ended. groups=N is
+ * the op's own. */
 void wn_declare_project(wn_scene *scene) {
-    static const char *const names[WN_MAX_PRODUCTS][2] = {{"weight 0", "out 0"}, {"weight 1", "out 1"},
-                                                          {"weight 2", "out 2"}, {"weight 3", "out 3"},
-                                                          {"weight 4", "out 4"}, {"weight 5", "out 5"}};
+    static const char *const names[WN_MAX_PRODUCTS][2] = {
+        {"weight 0", "out 0"}, {"weight 1", "out 1"}, {"weight 2", "out 2"}, {"weight 3", "out 3"},
+        {"weight 4", "out 4"}, {"weight 5", "out 5"}, {"weight 6", "out 6"}, {"weight 7", "out 7"}};
     wn_project_op *op = &scene->op.project;
     int cols = wn_word_int(scene, "cols", 256);
     op->accumulate = wn_word_has(scene, "accumulate");
-    wn_add_rows(scene, "x", &op->x, WN_READ, cols);
+    op->groups = wn_word_int(scene, "groups", 0);
+    wn_add_rows(scene, "x", &op->x, WN_READ, WN_MAX(op->groups, 1) * cols);
     wn_type type = WN_F32;
     for (int i = 0; i < WN_MAX_PRODUCTS; i++) {
         int rows = wn_word_int_at(scene, "out", i, i ? 0 : cols);
         if (!rows) break;
+        wn_scene_require(scene, !op->groups || (i == 0 && rows % op->groups == 0), "groups divide one weight");
         wn_product *product = &op->products[op->count++];
         type = wn_word_type_at(scene, "types", i, type);
         wn_add_weight(scene, names[i][0], &product->weight, type, rows, cols, 1);
@@ -82,11 +87,12 @@ static double shape_feed_forward(wn_scene *scene, wn_weight *gate, wn_weight *up
            fmax(fmax(wn_product_bound(gate->type), wn_product_bound(up->type)), wn_product_bound(down->type));
 }
 
-/* valve=T */
+/* valve=T limit=N */
 void wn_declare_feed_forward(wn_scene *scene) {
     wn_feed_forward_op *op = &scene->op.feed_forward;
     double bound = shape_feed_forward(scene, &op->gate, &op->up, &op->down);
     int cols = op->gate.cols, hidden = op->gate.rows;
+    op->limit = (float)wn_word_int(scene, "limit", 0);
     op->accumulate = wn_word_has(scene, "accumulate");
     wn_add_rows(scene, "x", &op->x, WN_READ, cols);
     wn_add_weight(scene, "gate", &op->gate, op->gate.type, hidden, cols, 1);
@@ -121,9 +127,28 @@ static int count_experts(const wn_scene *scene, int row) {
 static void score_experts(const wn_scene *scene, const wn_step *step, double *scores) {
     (void)step;
     const wn_route_op *op = &scene->op.route;
+    const float *bias = wn_ref_pointer(op->bias);
     float logits[WN_MAX_EXPERTS];
     wn_reference_multiply(&op->router, wn_ref_pointer(op->router.data), wn_ref_pointer(op->x), logits);
-    for (int i = 0; i < op->router.rows; i++) scores[i] = logits[i];
+    for (int i = 0; i < op->router.rows; i++)
+        scores[i] = op->scale > 0 ? sqrt(wn_softplus(logits[i])) + (bias ? bias[i] : 0) : logits[i];
+}
+
+static void fill_indices(const wn_scene *scene, const wn_array *array, size_t unit, uint64_t seed, void *out) {
+    (void)unit;
+    int limit = array->per_row ? TABLE_TOKENS : scene->op.route.router.rows;
+    for (size_t i = 0; i < array->unit_bytes / sizeof(int32_t); i++)
+        ((int32_t *)out)[i] = (int32_t)(wn_random(seed, i) % limit);
+}
+
+/* Returns whether a table makes the choices. */
+static bool add_scaled_routing(wn_scene *scene, wn_route_op *op) {
+    op->scale = 1.5f;
+    if (wn_word_has(scene, "bias")) wn_add_vector(scene, "bias", &op->bias, op->router.rows, 0, 0.3f);
+    if (!wn_word_has(scene, "table")) return false;
+    wn_add_vector(scene, "table", &op->table, TABLE_TOKENS * op->used, 0, 0)->fill = fill_indices;
+    wn_add_rows(scene, "tokens", &op->tokens, WN_READ, 1)->fill = fill_indices;
+    return true;
 }
 
 static void read_experts(wn_scene *scene, int *experts, int *used) {
@@ -133,7 +158,8 @@ static void read_experts(wn_scene *scene, int *experts, int *used) {
                      "too many experts");
 }
 
-/* used=N of=EXPERTS type=T; `ties` makes the logits small integers, and `nan` spoils two rows in three. */
+/* used=N of=EXPERTS type=T; `ties` makes the logits small integers, and `nan` spoils two rows in three. `scaled` is
+ * DeepSeek's form, with a `bias` or a `table`. */
 void wn_declare_route(wn_scene *scene) {
     wn_route_op *op = &scene->op.route;
     int cols = wn_word_int(scene, "cols", 256), experts;
@@ -146,15 +172,19 @@ void wn_declare_route(wn_scene *scene) {
     if (ties) x->fill = wn_fill_small_integers, router->fill = fill_ternary_row;
     wn_scene_require(scene, !ties || wn_type_describe(router->type)->block_values == 1, "ties need a float router");
     scene->candidates = count_experts;
-    scene->score = ties ? NULL : score_experts;
+    bool listed = wn_word_has(scene, "scaled") && add_scaled_routing(scene, op), exact = ties || listed;
+    scene->score = exact ? NULL : score_experts;
 
-    /* Two logits may change places across four times the bound on one. That hardly changes the share of either rank. */
+    /* Two logits may change places across four times the bound on one. Without a bias, that hardly changes the share of
+     * either rank. */
     double bound = wn_product_bound(router->type);
-    wn_expect_rows(scene, wn_add_rows(scene, "choices", &op->choices, WN_WRITTEN, op->used), ties ? 0 : bound, 4)
-        ->format = WN_AS_RANKED;
-    wn_expect_rows(scene, wn_add_rows(scene, "shares", &op->shares, WN_WRITTEN, op->used),
-                   ties ? WN_BOUND_FAST_MATH : bound, 0)
-        ->may_be_nan = spoilt;
+    wn_expectation *choices =
+        wn_expect_rows(scene, wn_add_rows(scene, "choices", &op->choices, WN_WRITTEN, op->used), exact ? 0 : bound, 4);
+    choices->format = listed ? WN_AS_INT32 : WN_AS_RANKED;
+    wn_expectation *shares = wn_expect_rows(scene, wn_add_rows(scene, "shares", &op->shares, WN_WRITTEN, op->used),
+                                            ties ? WN_BOUND_FAST_MATH : bound, 0);
+    shares->may_be_nan = spoilt;
+    shares->given = op->scale > 0 ? choices : NULL;
 }
 
 /* ---- Experts: a unit of their weights is one expert's gate, up and down ---- */
@@ -201,7 +231,7 @@ static void fill_choices(const wn_scene *scene, const wn_array *array, size_t un
     for (int i = 0; i < op->used; i++) {
         int expert = (int)(pow(wn_random_uniform(seed, i), scene->skewed ? 8 : 1) * op->experts);
         if (scene->timing && scene->kind == WN_STEP_DECODE) expert = (int)((unit * op->used + i) % op->experts);
-        while (is_among(choices, i, expert)) expert = (expert + 1) % op->experts;
+        while (!scene->repeats && is_among(choices, i, expert)) expert = (expert + 1) % op->experts;
         choices[i] = expert;
     }
 }
@@ -212,12 +242,14 @@ static size_t locate_expert_output(const wn_scene *scene, const wn_expectation *
     return wn_locate_in_rows(scene, expectation, row, line);
 }
 
-/* used=N of=EXPERTS; `skewed` sends most rows to a few experts, and `absent` leaves a third without a slot. In a timed
- * decode step no two rows share an expert. */
+/* used=N of=EXPERTS limit=N; `skewed` sends most rows to a few experts, `repeats` lets a row choose one twice, and
+ * `absent` leaves a third without a slot. In a timed decode step no two rows share an expert. */
 void wn_declare_experts(wn_scene *scene) {
     wn_experts_op *op = &scene->op.experts;
     double bound = shape_feed_forward(scene, &op->gate, &op->up, &op->down);
     read_experts(scene, &op->experts, &op->used);
+    op->limit = (float)wn_word_int(scene, "limit", 0);
+    scene->repeats = wn_word_has(scene, "repeats");
     scene->skewed = wn_word_has(scene, "skewed");
     scene->absent = wn_word_has(scene, "absent");
     scene->flops = 6.0 * scene->rows * op->used * op->gate.rows * op->gate.cols;

@@ -4,7 +4,7 @@
  * last; the other runs start at 0 or somewhere earlier. With `plain`, no row saves but a run's last. */
 #include <string.h>
 
-#include "backend/harness/scene.h"
+#include "backend/harness/latent_rows.h"
 #include "base/random.h"
 
 enum {
@@ -62,7 +62,7 @@ static save save_of(const wn_scene *scene, int row) {
 }
 
 static int checkpoint_at(const wn_scene *scene, int row) {
-    int unit = scene->run_count * (scene->kind == WN_STEP_DECODE && !scene->timing ? 2 : 1);
+    int unit = scene->run_count * (scene->timing ? 1 : 2);
     for (int earlier = 0; earlier < row; earlier++) unit += save_of(scene, earlier) == SAVE_ELSEWHERE;
     return unit;
 }
@@ -86,19 +86,27 @@ static size_t locate_in_state(const wn_scene *scene, const wn_expectation *part,
     return unit < 0 ? WN_NOWHERE : unit * part->array->unit_bytes + part->offset + line * wn_line_bytes(part);
 }
 
-static void fill_state(const wn_scene *scene, const wn_array *array, size_t unit, uint64_t seed, void *out) {
-    wn_fill_pattern(out, array->unit_bytes, WN_UNWRITTEN);
-    if (unit >= (size_t)scene->run_count) return;
-    for (const wn_expectation *part = scene->expectations; part < scene->expectations + scene->expectation_count;
-         part++) {
-        if (part->array != array) continue;
-        float *values = (float *)((uint8_t *)out + part->offset);
-        for (size_t i = 0; i < (size_t)part->lines * part->cols; i++)
-            values[i] = scene->runs[unit].position ? 0.3f * wn_random_normal(seed + part->offset, i) : 0;
+static void fill_part(const wn_scene *scene, const wn_expectation *part, uint64_t seed, uint8_t *out) {
+    for (int line = 0; line < part->lines; line++, out += wn_line_bytes(part)) {
+        if (part->latent) wn_draw_stored_latent(scene, part->latent, wn_random(seed, line), out);
+        for (int i = 0; !part->latent && i < part->cols; i++)
+            ((float *)out)[i] = 0.3f * wn_random_normal(seed, (size_t)line * part->cols + i);
     }
 }
 
-size_t wn_add_state(wn_scene *scene, const char *name, int lines, int cols, double bound) {
+static void fill_state(const wn_scene *scene, const wn_array *array, size_t unit, uint64_t seed, void *out) {
+    wn_fill_pattern(out, array->unit_bytes, WN_UNWRITTEN);
+    for (int i = 0; unit < (size_t)scene->run_count && i < scene->expectation_count; i++) {
+        const wn_expectation *part = &scene->expectations[i];
+        if (part->array != array) continue;
+        if (scene->runs[unit].position)
+            fill_part(scene, part, wn_random(seed, i), (uint8_t *)out + part->offset);
+        else
+            memset((uint8_t *)out + part->offset, 0, part->lines * wn_line_bytes(part));
+    }
+}
+
+size_t wn_add_state(wn_scene *scene, wn_expectation part) {
     scene->plain = wn_word_has(scene, "plain") || scene->timing;
     if (!scene->states)
         scene->states = wn_add_array(scene, (wn_array){.name = "states",
@@ -106,15 +114,11 @@ size_t wn_add_state(wn_scene *scene, const char *name, int lines, int cols, doub
                                                        .units = checkpoint_at(scene, scene->rows),
                                                        .unit_bytes = WN_ALIGN,
                                                        .fill = fill_state});
-    const wn_expectation *part = wn_expect(scene, (wn_expectation){.name = name,
-                                                                   .array = scene->states,
-                                                                   .lines = lines,
-                                                                   .cols = cols,
-                                                                   .offset = scene->states->unit_bytes,
-                                                                   .locate = locate_in_state,
-                                                                   .bound = bound});
-    scene->states->unit_bytes += WN_ROUND_UP(lines * wn_line_bytes(part), WN_ALIGN) + WN_ALIGN;
-    return part->offset;
+    part.array = scene->states;
+    part.offset = scene->states->unit_bytes;
+    part.locate = locate_in_state;
+    scene->states->unit_bytes += WN_ROUND_UP(part.lines * wn_line_bytes(&part), WN_ALIGN) + WN_ALIGN;
+    return wn_expect(scene, part)->offset;
 }
 
 /* ---- Pages: the shared ones, shuffled, then the runs' own in reverse ---- */

@@ -89,7 +89,7 @@ static double time_call(batch *b) {
 }
 
 static bool time_scene(timer *t, wn_scene *scene, int copies, wn_outcome *outcome, winnow_error *error) {
-    if (!wn_scene_fill(scene, error)) return false;
+    if (!wn_scene_fill(scene, t->harness->options.pool, error)) return false;
     batch b = {.rig = {.scene = scene, .subject = &t->subject, .copies = copies}};
     wn_trial trial = wn_whole_trial(scene);
     wn_rig_load(&b.rig, &trial);

@@ -67,7 +67,7 @@ static void repeat(session *s, wn_rig *rig, wn_trial trial, const char *how) {
 static void repeat_decoding(session *s, wn_trial whole) {
     wn_trial larger = whole, batches = whole, alone = whole, replayed = whole;
     larger.context = wn_larger_context(s->ask.scene);
-    repeat(s, &s->rig, larger, "with a larger context");
+    if (!s->ask.scene->fixed_context) repeat(s, &s->rig, larger, "with a larger context");
     batches.piece = SMALL_BATCH;
     if (whole.rows > SMALL_BATCH) repeat(s, &s->rig, batches, "in smaller steps");
     alone.piece = 1;

@@ -63,20 +63,46 @@ static bool compute_rows(job *work, wn_pool *pool, winnow_error *error) {
     return scratch != NULL;
 }
 
+static void compute_piece(wn_truth *truth, wn_rig *rig, const wn_trial *trial, int first, int count) {
+    wn_step step = wn_rig_stage(rig, trial, first, count);
+    wn_rig_call(rig, &step, 0);
+    wn_rig_collect_rows(rig, first, &truth->contents, NULL);
+}
+
+/* Rows that have a past come in order. Those between the sampled ones only carry the state forward. */
+static void compute_in_order(wn_truth *truth, wn_rig *rig, const wn_trial *trial) {
+    wn_scene *scene = rig->scene;
+    if (scene->reference_rows == scene->rows) {
+        compute_piece(truth, rig, trial, 0, scene->rows);
+        return;
+    }
+    const wn_scene whole = *scene;
+    for (int i = 0, next = 0; next < scene->rows; i++) {
+        int row = i < scene->reference_rows ? sampled_row(scene, i) : scene->rows;
+        scene->keep_state_only(scene);
+        if (row > next) compute_piece(truth, rig, trial, next, row - next);
+        scene->op = whole.op;
+        if (row < scene->rows) compute_piece(truth, rig, trial, row, 1);
+        next = row + 1;
+    }
+}
+
 static bool compute(wn_truth *truth, wn_rig *rig, wn_pool *pool, winnow_error *error) {
     const wn_scene *scene = rig->scene;
     wn_trial trial = wn_whole_trial(scene);
     wn_rig_load(rig, &trial);
-    job work = {truth, scene, wn_rig_stage(rig, &trial, 0, scene->pages ? scene->rows : scene->reference_rows), {0}};
-    if (!wn_backend_wait(work.step.backend, error)) return false;
-    wn_rig_bind(rig, &work.step, 0);
-    if (scene->states)
-        wn_scene_call(scene, &work.step);
-    else if (!compute_rows(&work, pool, error))
-        return false;
-    wn_rig_collect_rows(rig, 0, &truth->contents, NULL);
+    if (scene->states) {
+        compute_in_order(truth, rig, &trial);
+    } else {
+        job work = {
+            truth, scene, wn_rig_stage(rig, &trial, 0, scene->pages ? scene->rows : scene->reference_rows), {0}};
+        if (!wn_backend_wait(work.step.backend, error)) return false;
+        wn_rig_bind(rig, &work.step, 0);
+        if (!compute_rows(&work, pool, error)) return false;
+        wn_rig_collect_rows(rig, 0, &truth->contents, NULL);
+    }
     wn_rig_collect_rest(rig, &truth->contents, NULL);
-    return wn_backend_wait(work.step.backend, error);
+    return wn_backend_wait(rig->subject->backend, error);
 }
 
 bool wn_truth_find(wn_truth *truth, wn_scene *scene, wn_subject *reference, wn_pool *pool, winnow_error *error) {
