@@ -181,7 +181,8 @@ const char *const wn_further_cases[] = {
     "select_latents {decode|prompt} rows=4 checked=4 end={2056|8196} packed fp4 heads=4 top=512 ties",
     "select_latents prompt rows=1 {packed fp4|f16 dim=64 block=8}",
 
-    "attend_latents {decode rows=22 runs=6 at=300|prompt rows=150} checked=9 " KV_FORMATS " {top=16|block=128}",
+    "attend_latents {decode rows=22 runs=6 at=300|prompt rows=150} checked=9 " KV_FORMATS " top=16",
+    "attend_latents {decode rows=7 runs=3|prompt rows=33} checked=7 at=250 {packed fp8|f16|f32} block=128",
     "attend_latents {decode rows=48 runs=13 at=100|prompt rows=1|prompt rows=97 at=77} packed fp8 {window=32|window=5 "
     "dim=128 heads=3 block=4}",
     "attend_latents {decode rows=12|prompt rows=33} {packed fp8|f16 fp8|f32 fp8} window=16 exact",
@@ -233,7 +234,7 @@ const char *const wn_timed_cases[] = {
 
     /* DeepSeek. */
     "project " STEPS " {cols=1024 out=32768,8192 types=Q8_0,F16|cols=4096 out=8192 groups=8 types=Q8_0|cols=8192 "
-                     "out=4096 types=Q8_0|cols=4096 out=1024,512,1024,1024,256,256,64 types=Q8_0,Q8_0,F16}",
+    "out=4096 types=Q8_0|cols=4096 out=1024,512,1024,1024,256,256,64 types=Q8_0,Q8_0,F16}",
     "feed_forward " STEPS " " DEEP_EXPERT " gate=Q8_0",
     "manifold_write " STEPS " width=4096",
     "manifold_read " STEPS " width=4096 type=F16 write",

@@ -47,7 +47,8 @@ static void fill_gain(const wn_scene *scene, const wn_array *array, size_t unit,
     (void)unit;
     for (size_t i = 0; i < array->unit_bytes / sizeof(float); i++) {
         float gain = (i / WN_FP8_GROUP % 2 ? 1.35f : 0.55f) * (1 + 0.2f * wn_random_normal(seed, i));
-        float coarse = (float)(wn_random(seed, i) % 1024) * 0x1p-9f * (i % 7 || i % WN_FP8_GROUP > 31 ? 1 : 0x1p-13f);
+        float coarse =
+            (float)(1 + wn_random(seed, i) % 1024) * 0x1p-9f * (i % 7 || i % WN_FP8_GROUP > 31 ? 1 : 0x1p-13f);
         ((float *)out)[i] = !scene->exact                                       ? gain
                             : layout_of(scene)->format.rounding == WN_ROUND_FP4 ? rintf(gain * 64) / 64
                                                                                 : coarse;
