@@ -16,7 +16,7 @@ static const char usage[] =
     "  --variants         check with each rollback switch off too\n"
     "  --disable NAMES    turn these switches off throughout\n"
     "  --threads N        CPU threads (default: one a core)\n"
-    "  --case PATTERN     run these cases instead: 'project decode rows={1|4} cols=2560 out=640 types=*'\n"
+    "  --case PATTERN     run these instead; repeatable: 'project decode rows={1|4} cols=2560 out=640 types=*'\n"
     "  --verbose          list the checks that pass too\n\n"
     "After a crash, a hang or the loss of the device, it starts again at the next case.\n";
 
@@ -24,6 +24,7 @@ enum {
     CASE_SECONDS = 120,
     CRASHES_A_GROUP = 3, /* then the rest of that op's cases for that kind of step are passed over */
     GROUPS = 64,
+    MAX_PATTERNS = 64,
 };
 
 /* What a new process needs to go on where this one stopped. It travels in the environment. */
@@ -37,6 +38,8 @@ typedef struct progress {
 static struct {
     char **argv;
     bool timing, verbose;
+    const char *patterns[MAX_PATTERNS + 1];
+    int pattern_count;
     progress now;
     int resume_after;
     char groups[GROUPS][32];
@@ -147,7 +150,11 @@ static bool parse_option(const char *name, const char *value, wn_harness *harnes
     char *end;
     if (strcmp(name, "--device") == 0) return (harness->kind = find_kind(value)) != NULL;
     if (strcmp(name, "--disable") == 0) return (harness->options.disable = value) != NULL;
-    if (strcmp(name, "--case") == 0) return (harness->pattern = value) != NULL;
+    if (strcmp(name, "--case") == 0 && run.pattern_count < MAX_PATTERNS) {
+        run.patterns[run.pattern_count++] = value;
+        harness->patterns = run.patterns;
+        return true;
+    }
     long count = strtol(value, &end, 10);
     *threads = (int)count;
     return strcmp(name, "--threads") == 0 && !*end && count >= 1 && count <= WN_MAX_THREADS;

@@ -23,7 +23,10 @@ static wn_harness prepare(const char *pattern, const char *filter, fault_fn *fau
     wn_string_free(&heard.text);
     planted = fault;
     lost = false;
-    return (wn_harness){.kind = &far_kind, .pattern = pattern, .filter = filter, .quick = true, .finished = listen};
+    static const char *patterns[2];
+    patterns[0] = pattern;
+    return (wn_harness){
+        .kind = &far_kind, .patterns = pattern ? patterns : NULL, .filter = filter, .quick = true, .finished = listen};
 }
 
 static void assert_heard(const char *words) {
@@ -124,6 +127,34 @@ static void absent_experts_zeroed(const wn_step *step, const wn_scene *call) {
     }
 }
 
+/* Spoils the first latent row that a compressor makes. */
+static uint8_t *first_latent(const wn_step *step, const wn_scene *call) {
+    return wn_latent_row(&call->op.compress.latents, wn_step_row(step, 0), 0);
+}
+
+static void one_tipped_value(const wn_step *step, const wn_scene *call) {
+    first_latent(step, call)[9] ^= 1;
+}
+
+static void many_tipped_values(const wn_step *step, const wn_scene *call) {
+    for (int i = 0; i < 32; i++) first_latent(step, call)[i] ^= 1;
+}
+
+static void dirty_padding(const wn_step *step, const wn_scene *call) {
+    first_latent(step, call)[wn_latent_bytes(&call->op.compress.latents.format) - 1] = 1;
+}
+
+static void a_stale_ring_slot(const wn_step *step, const wn_scene *call) {
+    const wn_attend_latents_op *op = &call->op.attend_latents;
+    wn_address save = wn_step_row(step, step->rows - 1)->save;
+    if (save) memset(wn_pointer(save + op->window.offset), 0, wn_latent_bytes(&op->latents.format));
+}
+
+static void one_score_off(const wn_step *step, const wn_scene *call) {
+    (void)step;
+    *wn_floats(call->op.select_latents.scores, 7, 1) += 0.01f;
+}
+
 static void a_dead_device(const wn_step *step, const wn_scene *call) {
     (void)step, (void)call;
     lost = true;
@@ -133,7 +164,7 @@ static void a_dead_device(const wn_step *step, const wn_scene *call) {
 
 static void a_sound_back_end_passes(void **state) {
     (void)state;
-    wn_harness harness = prepare(NULL, "Q2_0|BF16|f16|int8|f32|at=|norm|hyper|sum_", NULL);
+    wn_harness harness = prepare(NULL, "Q2_0|BF16|f16|int8|f32|at=|norm|hyper|sum_|manifold|top_k|scaled", NULL);
     assert_true(wn_harness_check(&harness, NULL));
     assert_string_equal(wn_string_text(&heard.text), "");
     assert_true(heard.counts[WN_PASSED] > 100);
@@ -162,6 +193,22 @@ static void wrong_choices_are_caught(void **state) {
     (void)state;
     assert_caught("route prompt rows=4 ties", a_tie_to_the_higher, "row 2, of 32 candidates: column 1: got 31");
     assert_caught("select_blocks prompt rows=1 at=999 f16 gain", a_poor_block, "lost to");
+}
+
+static void rounding_may_tip_rarely_and_never_when_exact(void **state) {
+    (void)state;
+    wn_harness harness = prepare("compress prompt rows=4 packed fp8", NULL, one_tipped_value);
+    assert_true(wn_harness_check(&harness, NULL));
+    assert_int_equal(heard.counts[WN_PASSED], 1);
+    assert_caught("compress prompt rows=4 packed fp8 exact", one_tipped_value, "byte 9 of the packed row");
+    assert_caught("compress prompt rows=4 packed fp8", many_tipped_values, "32 more are a step of rounding off");
+    assert_caught("compress prompt rows=4 packed fp8", dirty_padding, "byte 591 of the packed row is 0x01");
+}
+
+static void rings_and_scores_are_compared(void **state) {
+    (void)state;
+    assert_caught("attend_latents prompt rows=20 checked=3 window=16 f16", a_stale_ring_slot, "lines 0-0 of 16");
+    assert_caught("select_latents prompt rows=1 at=99 packed fp4 scores", one_score_off, "columns 7-7 of 25");
 }
 
 static void one_changed_bit_is_caught(void **state) {
@@ -252,11 +299,18 @@ static void timings_count_bytes_and_flops(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_sound_back_end_passes),       cmocka_unit_test(wrong_numbers_are_located),
-        cmocka_unit_test(stray_writes_are_caught),       cmocka_unit_test(wrong_choices_are_caught),
-        cmocka_unit_test(one_changed_bit_is_caught),     cmocka_unit_test(a_small_step_must_fit_the_plan),
-        cmocka_unit_test(a_lost_device_ends_the_run),    cmocka_unit_test(a_missing_op_is_skipped_aloud),
-        cmocka_unit_test(a_misspelt_case_fails),         cmocka_unit_test(every_list_reaches_every_op),
+        cmocka_unit_test(a_sound_back_end_passes),
+        cmocka_unit_test(wrong_numbers_are_located),
+        cmocka_unit_test(stray_writes_are_caught),
+        cmocka_unit_test(wrong_choices_are_caught),
+        cmocka_unit_test(one_changed_bit_is_caught),
+        cmocka_unit_test(a_small_step_must_fit_the_plan),
+        cmocka_unit_test(rounding_may_tip_rarely_and_never_when_exact),
+        cmocka_unit_test(rings_and_scores_are_compared),
+        cmocka_unit_test(a_lost_device_ends_the_run),
+        cmocka_unit_test(a_missing_op_is_skipped_aloud),
+        cmocka_unit_test(a_misspelt_case_fails),
+        cmocka_unit_test(every_list_reaches_every_op),
         cmocka_unit_test(timings_count_bytes_and_flops),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);

@@ -179,9 +179,8 @@ static bool check_case(void *context, const char *name) {
 static bool check_cases(checker *c, winnow_error *error) {
     const wn_harness *harness = c->harness;
     if (harness->opened) harness->opened(harness->user, c->forms[0].subject.backend, NULL);
-    const char *const custom[] = {harness->pattern, NULL};
-    if (wn_cases_walk(harness->pattern ? custom : wn_quick_cases, check_case, c) && !harness->pattern &&
-        !harness->quick)
+    bool more = !harness->patterns && !harness->quick;
+    if (wn_cases_walk(harness->patterns ? harness->patterns : wn_quick_cases, check_case, c) && more)
         wn_cases_walk(wn_further_cases, check_case, c);
     return !c->device_lost || WN_FAIL(error, WINNOW_ERROR_DEVICE, "the device stopped working");
 }

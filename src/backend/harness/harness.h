@@ -30,9 +30,9 @@ typedef struct wn_harness {
 
     /* Keeps the names that contain every word of one of its alternatives: "attend int8|route". May be NULL. */
     const char *filter;
-    const char *pattern; /* cases to run in place of the built-in ones, written as in cases.c; may be NULL */
-    bool quick;          /* small cases only, which still reach each op and type */
-    bool variants;       /* check with each rollback switch off too */
+    const char *const *patterns; /* if set, cases to run in place of those in cases.c, ending with NULL */
+    bool quick;                  /* small cases only, which still reach each op and type */
+    bool variants;               /* check with each rollback switch off too */
 
     void (*opened)(void *user, const wn_backend *backend, const wn_ceilings *ceilings); /* no ceilings in checks */
     bool (*starting)(void *user, const char *name);                                     /* false passes over the case */

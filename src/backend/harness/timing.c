@@ -139,9 +139,9 @@ bool wn_harness_time(const wn_harness *harness, winnow_error *error) {
     wn_backend *backend = t.subject.backend;
     bool measured = !backend->device.measure || backend->device.measure(backend, &t.ceilings, error);
     if (measured) {
-        const char *const custom[] = {harness->pattern, NULL};
+
         if (harness->opened) harness->opened(harness->user, backend, &t.ceilings);
-        wn_cases_walk(harness->pattern ? custom : wn_timed_cases, time_case, &t);
+        wn_cases_walk(harness->patterns ? harness->patterns : wn_timed_cases, time_case, &t);
     }
     wn_subject_close(&t.subject);
     return measured && (!t.device_lost || WN_FAIL(error, WINNOW_ERROR_DEVICE, "the device stopped working"));
