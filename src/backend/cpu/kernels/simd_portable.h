@@ -8,7 +8,7 @@ enum { PANEL_VECTORS = 2, CODE_TILE = 4, FLOAT_TILE = 4 };
 enum { SIGNED_BIAS = 0 };
 
 #define EACH_LANE(type, count, expression)                      \
-    type result;                                                \
+    type result = {0};                                          \
     for (int i = 0; i < (count); i++) result[i] = (expression); \
     return result
 
