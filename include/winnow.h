@@ -173,6 +173,7 @@ typedef enum winnow_think {
     WINNOW_THINK_LOW,
     WINNOW_THINK_MEDIUM,
     WINNOW_THINK_HIGH,
+    WINNOW_THINK_MAX, /* as high, for a model with no level above it */
 } winnow_think;
 
 /* What the model's makers recommend for this level of thinking, with a fresh seed. */

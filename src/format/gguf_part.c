@@ -81,16 +81,26 @@ static int compare_offsets(const void *left, const void *right) {
     return (a->index > b->index) - (a->index < b->index);
 }
 
-/* Some forks give Q2_0's id to blocks of 128 values in 34 bytes. Only the room that a tensor gets tells them apart. */
+/* Some forks give Q2_0's id to blocks of 128 values. Only the room that a tensor gets tells them apart. */
 static bool check_q2_0_room(const layout *l, const extent *e, size_t room, winnow_error *error) {
+    static const struct {
+        const char *kind;
+        size_t block_bytes;
+    } foreign[] = {{"2-bit", 34}, {"FP8", 129}};
     const wn_tensor *tensor = &l->tensors[e->index];
-    size_t bytes = e->end - e->offset, foreign_bytes = tensor->rows * (size_t)(tensor->shape[0] / 128) * 34;
-    if (tensor->type != WN_Q2_0 || tensor->shape[0] % 128 || room >= bytes) return true;
-    if (room != foreign_bytes && room != WN_ROUND_UP(foreign_bytes, l->alignment)) return true;
-    return WN_FAIL(error, WINNOW_ERROR_UNSUPPORTED,
-                   "tensor '%s' has %zu bytes where Q2_0 needs %zu: its type 42 is another program's layout (128 "
-                   "values in 34 bytes, not 64 in 18); choose another quantization of the model",
-                   tensor->name, room, bytes);
+    size_t bytes = e->end - e->offset, blocks = tensor->rows * (size_t)(tensor->shape[0] / 128);
+    if (tensor->type != WN_Q2_0 || tensor->shape[0] % 128 || (room >= bytes && room - bytes < l->alignment))
+        return true;
+    for (size_t i = 0; i < WN_COUNT(foreign); i++) {
+        size_t foreign_bytes = blocks * foreign[i].block_bytes;
+        if (room == foreign_bytes || room == WN_ROUND_UP(foreign_bytes, l->alignment))
+            return WN_FAIL(
+                error, WINNOW_ERROR_UNSUPPORTED,
+                "tensor '%s' has %zu bytes where Q2_0 needs %zu: its type 42 is another program's %s layout (128 "
+                "values in %zu bytes, not 64 in 18); choose another quantization of the model",
+                tensor->name, room, bytes, foreign[i].kind, foreign[i].block_bytes);
+    }
+    return true;
 }
 
 /* Whether `position` can be a page boundary that was reached by `gap` bytes of padding. */
@@ -115,8 +125,8 @@ static bool check_room(const layout *l, const extent *e, const extent *next, win
 
 static bool check_end(const layout *l, const extent *last, winnow_error *error) {
     size_t start = l->data_start + last->offset, needed = l->data_start + last->end;
-    if (needed <= l->file_bytes) return true;
     if (start < l->file_bytes && !check_q2_0_room(l, last, l->file_bytes - start, error)) return false;
+    if (needed <= l->file_bytes) return true;
     return WN_FAIL(
         error, WINNOW_ERROR_FORMAT,
         "is truncated: it has %zu of %zu bytes, so %zu (%s) are missing; resume the download, or " WN_DOWNLOAD_AGAIN,

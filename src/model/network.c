@@ -38,7 +38,7 @@ static const char *mistaken_for_a_model(const wn_gguf *gguf, const char *archite
     if (strcmp(architecture, "clip") == 0) return "is a vision side file ('clip'); name the model's own file";
     bool drafts = has_tensor(gguf, contains, ".nextn.") || has_tensor(gguf, wn_starts_with, "mtp.");
     if (strcmp(architecture, "dflash") == 0 || (drafts && !has_tensor(gguf, wn_starts_with, "blk.0.")))
-        return "holds only a draft (MTP) head; name the model's own file";
+        return "holds only a draft (MTP or DSpark) head; name the model's own file";
     return NULL;
 }
 

@@ -93,8 +93,9 @@ static double pair_with_turns(double turns, int context, float base, int rotated
 /* YaRN slows the slow pairs, in layers with compressed rows only. Its factor on magnitudes is never applied. */
 static void read_rope(wn_binder *binder, wn_deepseek *deepseek) {
     int rotated = deepseek->geometry.latent.rotated;
-    float plain_base = wn_bind_positive(binder, "rope.freq_base"),
-          base = wn_bind_positive(binder, "attention.compress_rope_freq_base");
+    float plain_base = wn_bind_positive(binder, "rope.freq_base");
+    float base =
+        positive_or(binder, "attention.compress_rope_freq_base", positive_or(binder, "rope.freq_base_swa", 160000));
     const char *scaling = wn_gguf_string(binder->gguf, wn_bind_key(binder, "rope.scaling.type").text);
     if (scaling && strcmp(scaling, "yarn") != 0)
         wn_bind_fail(binder, WINNOW_ERROR_UNSUPPORTED,
