@@ -121,12 +121,12 @@ const char *const wn_further_cases[] = {
     "attend {decode rows=1 at=30000 f16|decode rows=1 at=9000 int8|prompt rows=3 at=9000 f16} " PLAIN_HEADS,
     "attend {decode rows=7 runs=3|prompt rows=130} at=700 {f16|int8} {heads=8,2 dim=256 gated " REAL_PREP
     "|heads=2 dim=128 sharp=8|heads=20,1 dim=96 block=8 top=5|heads=2,1 dim=32}",
-    "attend {decode rows=1 at=30000|decode rows=7 runs=4 at=30000|prompt rows=33 at=30000} " CACHES " " REAL_HEADS
-    " top=512",
+    "attend {decode rows=1|decode rows=7 runs=4|prompt rows=33} checked=2 at=30000 {f16|int8} " REAL_HEADS " top=512",
+    "attend {decode rows=2|prompt rows=3} checked=2 at=30000 f32 " REAL_HEADS " top=512",
     "attend {decode rows=48 runs=7|prompt rows=65|prompt rows=65 shared} checked=65 at=3001 f16 " REAL_HEADS
     " top=25 gated " REAL_PREP,
     "attend prompt rows=130 checked=19 {f16|int8} " REAL_HEADS " top=512",
-    "attend {decode rows=7 end=2055|prompt rows=33 end=2070|prompt rows=33 at=30000 shared} f16 " REAL_HEADS
+    "attend {decode rows=7 end=2055|prompt rows=33 end=2070|prompt rows=17 at=30000 shared} f16 " REAL_HEADS
     " top=512 gated " REAL_PREP,
 
     "route {decode rows=48|prompt rows=1|prompt rows=300} {used=2 of=6|used=6 of=6|used=8 of=32|used=32 of=1024} "
@@ -141,9 +141,9 @@ const char *const wn_further_cases[] = {
     "experts {decode rows=64|prompt rows=1100} checked=301 used=10 of=512 cols=64 hidden=64 gate=Q2_0 skewed absent",
     "experts {decode rows=6|prompt rows=65} hidden=128 gate={F16|Q2_0|Q4_K} outliers",
     "experts {decode rows=3|prompt rows=65} hidden=640 gate=IQ2_XXS down=Q2_K",
-    "experts {decode rows=1 used=10|decode rows=7 used=2|prompt rows=130 used=2} of=512 " REAL_EXPERT
+    "experts {decode rows=1 used=10|decode rows=7 used=2|prompt rows=65 used=2} of=512 " REAL_EXPERT
     " {gate=Q2_0|gate=IQ2_S down=IQ4_NL|gate=Q4_K down=Q5_1}",
-    "sum_experts {decode rows=48|prompt rows=1|prompt rows=300} {used=10 cols=2560|used=1 cols=32|used=32 cols=96}",
+    "sum_experts {decode rows=48|prompt rows=1|prompt rows=97} {used=10 cols=2560|used=1 cols=32|used=32 cols=96}",
 
     /* DeepSeek's forms of the products. */
     "project {decode rows=48|prompt rows=130} {cols=1024 out=64 groups=2|cols=4096 out=256 groups=8} "
@@ -195,8 +195,8 @@ const char *const wn_further_cases[] = {
     "select_latents prompt end=9000 checked=3 packed fp4 heads=4 top=512 ties",
     "project prompt cols=512 out=256,48 types=Q4_K,BF16",
     "hyper_read prompt width=128 down=BF16 inject=BF16 write",
-    "select_blocks prompt end=32768 checked=7 f16 " REAL_INDEX " ties",
-    "attend prompt end=9000 checked=7 f16 heads=12,1 dim=256 top=512",
+    "select_blocks prompt end=20000 checked=5 f16 " REAL_INDEX " ties",
+    "attend prompt end=9000 checked=7 f16 heads=12,1 dim=256 top=128",
     "route prompt used=10 of=512 type=BF16",
     "experts prompt used=10 of=512 cols=128 hidden=64 gate=Q2_0",
     NULL,

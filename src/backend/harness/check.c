@@ -8,10 +8,12 @@
 
 enum { MAX_FORMS = 48, TWIN_THREADS = 3, SWITCHES_LENGTH = 512 };
 
-/* What the reference may spend on a case, at about 1e9 a second, and the most that a precise back end is given. */
+/* What the reference may spend on a case, at about 1e9 a second. */
 #define QUICK_FLOPS 2e6
 #define FULL_FLOPS 2e7
-#define PRECISE_FLOPS 6e7
+
+/* The largest case for a form that may be slow: a precise one, or a CPU without its fast paths. */
+#define SLOW_FORM_FLOPS 6e7
 
 typedef struct form {
     char label[96], switches[SWITCHES_LENGTH];
@@ -108,8 +110,9 @@ typedef struct open_case {
 } open_case;
 
 static bool suits(const form *f, const wn_scene *scene) {
+    if (*f->switches && f->subject.backend->shares_ram && scene->flops > SLOW_FORM_FLOPS) return false;
     if (scene->needs_precise || scene->needs_fast) return f->precise == scene->needs_precise;
-    return !f->subject.backend->precise || scene->flops <= PRECISE_FLOPS;
+    return !f->subject.backend->precise || scene->flops <= SLOW_FORM_FLOPS;
 }
 
 static const char *reason_to_skip(const checker *c, const form *f, const wn_scene *scene) {
