@@ -63,57 +63,74 @@ static cell_list list_cells(const rows_job *job, int row) {
                        listed * op->block + seen % op->block};
 }
 
-/* Past the list's end, its last cell again. */
-static void find_positions(const cell_list *list, int first, int count, int *positions) {
-    int entry = first / list->block, within = first % list->block;
-    for (int i = 0; i < count; i++) {
-        if (first + i >= list->count)
-            positions[i] = positions[i - 1];
-        else if (first + i >= list->listed)
-            positions[i] = list->tail + first + i - list->listed;
-        else
-            positions[i] = list->blocks[entry] * list->block + within;
-        if (++within == list->block) within = 0, entry++;
-    }
-}
-
 static int part_size(const rows_job *job, const cell_list *list) {
     if (!job->partials) return list->count;
     return WN_MAX(SMALLEST_PART, WN_ROUND_UP(WN_CEIL_DIV(list->count, MAX_PARTS), WN_SLAB));
 }
 
+/* Up to WN_SLAB of a list's cells. */
+typedef struct chunk {
+    int count;
+    int positions[WN_SLAB];
+    const void *keys[WN_SLAB], *values[WN_SLAB];
+} chunk;
+
 typedef struct reader {
     const rows_job *job;
     const wn_row *row;
     int head;
+    cell_list list;
     rows_work work;
-    int count, padded; /* cells, and with those that dot_floats wants after them */
-    int positions[WN_SLAB + WN_QUAD];
-    const void *cells[WN_SLAB + WN_QUAD];
 } reader;
 
-static void find_cells(reader *r, size_t plane) {
+/* Neighbours in a page are found together. The last cell fills the rest, to stand in for rows that are not there. */
+static void find_chunk(const reader *r, int first, int end, chunk *found) {
     const wn_kv_layout *kv = &r->job->op->kv;
-    if (kv->type != WN_CACHE_INT8) {
-        for (int i = 0; i < r->padded; i++)
-            r->cells[i] = wn_row_page(r->row, r->positions[i]) + plane + wn_kv_cell(kv, r->head, r->positions[i]);
-        return;
+    const cell_list *list = &r->list;
+    size_t cell_bytes = wn_kv_cell(kv, 0, 1);
+    int i = 0, count = found->count = WN_MIN(WN_SLAB, end - first);
+    while (i < count) {
+        int at = first + i, position = list->tail + at - list->listed, run = count - i;
+        if (at < list->listed) {
+            position = list->blocks[at / list->block] * list->block + at % list->block;
+            run = WN_MIN(run, list->block - at % list->block);
+        }
+        run = WN_MIN(run, WN_PAGE_TOKENS - position % WN_PAGE_TOKENS);
+        const uint8_t *cell = wn_row_page(r->row, position) + wn_kv_cell(kv, r->head, position);
+        for (; run > 0; run--, i++, cell += cell_bytes)
+            found->positions[i] = position++, found->keys[i] = cell + kv->keys, found->values[i] = cell + kv->values;
     }
-    for (int i = 0; i < r->padded; i++) r->cells[i] = r->work.widened + WN_MIN(i, r->count - 1) * kv->dim;
-    for (int i = 0; i < r->count; i++)
-        wn_load_cell(wn_kernels_of(r->job->step), kv, plane, r->row, r->head, r->positions[i],
-                     r->work.widened + i * kv->dim);
+    for (; i > 0 && i < WN_SLAB; i++) found->keys[i] = found->keys[i - 1], found->values[i] = found->values[i - 1];
 }
 
-static void attend_chunk(reader *r, const float *const *queries, partial sofar) {
+/* A chunk's keys or values, as the kernels take them: codes are widened first. */
+static wn_float_rows rows_of(const reader *r, const chunk *cells, size_t plane, const void *const *ahead,
+                             const void **widened) {
+    const wn_kv_layout *kv = &r->job->op->kv;
+    if (kv->type != WN_CACHE_INT8)
+        return (wn_float_rows){wn_stored_type(kv->type), cells->count, kv->dim,
+                               plane == kv->keys ? cells->keys : cells->values, ahead};
+    for (int i = 0; i < WN_SLAB; i++) widened[i] = r->work.widened + WN_MIN(i, cells->count - 1) * kv->dim;
+    for (int i = 0; i < cells->count; i++) {
+        for (int at = 0; at < kv->dim; at += 64) __builtin_prefetch((const uint8_t *)ahead[i] + at);
+        wn_load_cell(wn_kernels_of(r->job->step), kv, plane, r->row, r->head, cells->positions[i],
+                     r->work.widened + i * kv->dim);
+    }
+    return (wn_float_rows){WN_F32, cells->count, kv->dim, widened, widened};
+}
+
+/* The values are prefetched while the keys are read, and the next keys while the values are. */
+static void attend_chunk(const reader *r, const chunk *cells, const chunk *next, const float *const *queries,
+                         partial sofar) {
     const wn_cpu_kernels *kernels = wn_kernels_of(r->job->step);
     const wn_kv_layout *kv = &r->job->op->kv;
     int group = r->job->group, dim = kv->dim;
-    find_cells(r, kv->keys);
-    kernels->dot_floats(wn_stored_type(kv->type), r->cells, r->count, queries, group, dim, r->work.scores);
-    find_cells(r, kv->values);
+    const void *widened[WN_SLAB];
+    wn_float_rows rows = rows_of(r, cells, kv->keys, cells->values, widened);
+    kernels->dot_floats(&rows, queries, group, r->work.scores);
     for (int h = 0; h < group; h++) {
-        float before = sofar.most[h], total = kernels->soften(r->work.scores + h * WN_SLAB, r->count, &sofar.most[h]);
+        float before = sofar.most[h],
+              total = kernels->soften(r->work.scores + h * WN_SLAB, cells->count, &sofar.most[h]);
         if (sofar.most[h] > before && before > -INFINITY) {
             float fade = expf(before - sofar.most[h]);
             kernels->scale(sofar.sums + h * dim, NULL, fade, dim, sofar.sums + h * dim);
@@ -121,7 +138,8 @@ static void attend_chunk(reader *r, const float *const *queries, partial sofar) 
         }
         sofar.total[h] += total;
     }
-    kernels->mix_floats(wn_stored_type(kv->type), r->cells, r->count, r->work.scores, group, dim, sofar.sums);
+    rows = rows_of(r, cells, kv->values, next->keys, widened);
+    kernels->mix_floats(&rows, r->work.scores, group, sofar.sums);
 }
 
 static void finish(const rows_job *job, int row, int head, partial whole) {
@@ -138,7 +156,7 @@ static void attend_part(void *context, int item, int thread) {
     int size = part_size(job, &list), first = item % job->parts * size, end = WN_MIN(first + size, list.count);
     if (first >= end) return;
 
-    reader r = {.job = job, .row = wn_step_row(job->step, row), .head = head, .work = work_of(job, thread)};
+    reader r = {job, wn_step_row(job->step, row), head, list, work_of(job, thread)};
     partial sofar = partial_at(job, job->partials ? job->partials + item * partial_floats(job) : r.work.partial);
     memset(sofar.sums, 0, partial_floats(job) * sizeof(float));
     wn_head_preparer preparer;
@@ -149,11 +167,12 @@ static void attend_part(void *context, int item, int thread) {
         queries[h] = r.work.queries + h * dim;
         sofar.most[h] = -INFINITY;
     }
-    for (; first < end; first += WN_SLAB) {
-        r.count = WN_MIN(WN_SLAB, end - first);
-        r.padded = WN_ROUND_UP(r.count, WN_QUAD) + WN_QUAD;
-        find_positions(&list, first, r.padded, r.positions);
-        attend_chunk(&r, queries, sofar);
+    chunk chunks[2];
+    find_chunk(&r, first, end, &chunks[0]);
+    for (int now = 0; first < end; first += WN_SLAB, now ^= 1) {
+        bool more = first + WN_SLAB < end;
+        if (more) find_chunk(&r, first + WN_SLAB, end, &chunks[!now]);
+        attend_chunk(&r, &chunks[now], &chunks[now ^ more], queries, sofar);
     }
     if (!job->partials) finish(job, row, head, sofar);
 }

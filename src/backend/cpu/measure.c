@@ -25,7 +25,8 @@ static void read_piece(void *context, int piece, int thread) {
     for (int j = 0; j < WN_SLAB + WN_QUAD; j++)
         rows[j] = p->memory + (size_t)piece * PIECE + j % WN_SLAB * COLS * sizeof(float);
     float out[WN_SLAB];
-    p->cpu->kernels.dot_floats(WN_F32, rows, WN_SLAB, &(const float *){(const float *)p->memory}, 1, COLS, out);
+    p->cpu->kernels.dot_floats(&(wn_float_rows){WN_F32, WN_SLAB, COLS, rows, rows + WN_QUAD},
+                               &(const float *){(const float *)p->memory}, 1, out);
 }
 
 /* The tile that prompts use, for 4-bit weights, with all its operands in the caches. */

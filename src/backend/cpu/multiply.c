@@ -174,15 +174,16 @@ static void dot_floats(const product *p, const float *const *x) {
         for (int j = 0; j < filled; j++) rows[j] = slab_row(slab, j);
         for (int j = filled; j < filled + WN_QUAD; j++)
             rows[j] = wn_pointer((uintptr_t)slab->data + j * slab->row_bytes);
-        p->kernels->dot_floats(slab->type, rows, slab->rows, x, p->inputs, p->cols, p->out[0]);
+        p->kernels->dot_floats(&(wn_float_rows){slab->type, slab->rows, p->cols, rows, rows + WN_QUAD}, x, p->inputs,
+                               p->out[0]);
         return;
     }
     for (int first = 0; first < slab->rows; first += WN_QUAD) {
         for (size_t j = 0; j < WN_QUAD; j++) {
-            rows[j] = rows[j + WN_QUAD] = p->work->rows + j * p->cols;
+            rows[j] = p->work->rows + j * p->cols;
             unpack_floats(p, slab_row(slab, first + (int)j), p->cols, p->work->rows + j * p->cols);
         }
-        p->kernels->dot_floats(WN_F32, rows, WN_QUAD, x, p->inputs, p->cols, &p->out[0][first]);
+        p->kernels->dot_floats(&(wn_float_rows){WN_F32, WN_QUAD, p->cols, rows, rows}, x, p->inputs, &p->out[0][first]);
     }
 }
 

@@ -15,7 +15,7 @@ INLINE floats load_stored(wn_type type, const void *row, size_t index) {
     return type == WN_F16 ? load_f16(at) : load_bf16(at);
 }
 
-#define FOR_TYPE(function, ...)                        \
+#define FOR_TYPE(type, function, ...)                  \
     switch (type) {                                    \
     case WN_F32: function(WN_F32, __VA_ARGS__); break; \
     case WN_F16: function(WN_F16, __VA_ARGS__); break; \
@@ -28,7 +28,8 @@ INLINE void widen_as(wn_type type, const void *stored, int count, float *values)
     for (int i = 0; i < count; i += LANES) store(values + i, load_stored(type, stored, i));
 }
 
-static void widen(wn_type type, const void *stored, int count, float *values){FOR_TYPE(widen_as, stored, count, values)}
+static void widen(wn_type type, const void *stored, int count,
+                  float *values){FOR_TYPE(type, widen_as, stored, count, values)}
 
 INLINE floats saturate(floats v, float limit) {
     return choose(v > limit, splat(limit), choose(v < -limit, splat(-limit), v));
@@ -59,69 +60,63 @@ static void widen_codes(const int8_t *codes, const uint16_t *scales, int count, 
 
 /* ---- Products along the rows ---- */
 
-INLINE void dot_quad(wn_type type, int inputs, const void *const *rows, const float *const *x, int cols, float *out) {
+INLINE void dot_quad(wn_type type, int inputs, const wn_float_rows *rows, int first_row, const float *const *x,
+                     float *out) {
+    const void *const *quad = rows->at + first_row, *const *ahead = rows->ahead + first_row;
     floats sums[DOT_INPUTS][WN_QUAD];
     UNROLL for (int i = 0; i < inputs; i++) UNROLL for (int j = 0; j < WN_QUAD; j++) sums[i][j] = (floats){0};
     size_t line = type == WN_F32 ? 16 : 32;
-    for (size_t first = 0; first < (size_t)cols; first += line) {
-        UNROLL for (int j = 0; j < WN_QUAD; j++) __builtin_prefetch(value_at(type, rows[WN_QUAD + j], first));
+    for (size_t first = 0; first < (size_t)rows->cols; first += line) {
+        UNROLL for (int j = 0; j < WN_QUAD; j++) __builtin_prefetch(value_at(type, ahead[j], first));
         UNROLL for (size_t v = 0; v < line / LANES; v++) {
             size_t k = first + v * LANES;
             UNROLL for (int j = 0; j < WN_QUAD; j++) {
-                floats weights = load_stored(type, rows[j], k);
+                floats weights = load_stored(type, quad[j], k);
                 UNROLL for (int i = 0; i < inputs; i++) sums[i][j] = multiply_add(weights, load(x[i] + k), sums[i][j]);
             }
         }
     }
-    UNROLL for (int i = 0; i < inputs; i++) sum_lanes_of_four(sums[i], out + (size_t)i * WN_SLAB);
+    UNROLL for (int i = 0; i < inputs; i++) sum_lanes_of_four(sums[i], &out[i * WN_SLAB + first_row]);
 }
 
-INLINE void dot_floats_as(wn_type type, const void *const *rows, int count, const float *const *x, int inputs, int cols,
-                          float *out) {
-    for (int j = 0; j < count; j += WN_QUAD) {
-        int i = 0;
-        for (; i + DOT_INPUTS <= inputs; i += DOT_INPUTS)
-            dot_quad(type, DOT_INPUTS, rows + j, x + i, cols, &out[i * WN_SLAB + j]);
-        for (; i + 2 <= inputs; i += 2) dot_quad(type, 2, rows + j, x + i, cols, &out[i * WN_SLAB + j]);
-        if (i < inputs) dot_quad(type, 1, rows + j, x + i, cols, &out[i * WN_SLAB + j]);
+INLINE void dot_floats_as(wn_type type, const wn_float_rows *rows, const float *const *x, int inputs, float *out) {
+    for (int j = 0; j < rows->count; j += WN_QUAD) {
+#define DOT_QUAD(n) dot_quad(type, n, rows, j, x + done, out + done * WN_SLAB)
+        OVER_TILES(DOT_QUAD, DOT_INPUTS, inputs);
     }
 }
 
-static void dot_floats(wn_type type, const void *const *rows, int count, const float *const *x, int inputs, int cols,
-                       float *out){FOR_TYPE(dot_floats_as, rows, count, x, inputs, cols, out)}
+static void dot_floats(const wn_float_rows *rows, const float *const *x, int inputs,
+                       float *out){FOR_TYPE(rows->type, dot_floats_as, rows, x, inputs, out)}
 
 /* ---- Weighted sums of rows ---- */
 
-INLINE void mix_strip(wn_type type, int inputs, const void *const *rows, int count, size_t first, const float *shares,
-                      size_t cols, float *out) {
+INLINE
+    void mix_strip(wn_type type, int inputs, const wn_float_rows *rows, size_t first, const float *shares, float *out) {
 #define EACH_MIX UNROLL for (size_t v = 0; v < MIX_VECTORS; v++) UNROLL for (int i = 0; i < inputs; i++)
+    size_t cols = rows->cols;
     floats sums[MIX_INPUTS][MIX_VECTORS];
     EACH_MIX sums[i][v] = load(out + i * cols + first + v * LANES);
-    for (int j = 0; j < count; j++) {
+    for (int j = 0; j < rows->count; j++) {
+        __builtin_prefetch(value_at(type, rows->ahead[j], first), 0, 2);
         EACH_MIX sums[i][v] =
-            multiply_add(load_stored(type, rows[j], first + v * LANES), splat(shares[i * WN_SLAB + j]), sums[i][v]);
+            multiply_add(load_stored(type, rows->at[j], first + v * LANES), splat(shares[i * WN_SLAB + j]), sums[i][v]);
     }
     EACH_MIX store(out + i * cols + first + v * LANES, sums[i][v]);
 }
 
-INLINE void mix_floats_as(wn_type type, const void *const *rows, int count, const float *shares, int inputs,
-                          size_t cols, float *out) {
-    for (size_t first = 0; first < cols; first += (size_t)MIX_VECTORS * LANES) {
-        size_t i = 0;
-        for (; i + MIX_INPUTS <= (size_t)inputs; i += MIX_INPUTS)
-            mix_strip(type, MIX_INPUTS, rows, count, first, shares + i * WN_SLAB, cols, out + i * cols);
-        for (; i + 2 <= (size_t)inputs; i += 2)
-            mix_strip(type, 2, rows, count, first, shares + i * WN_SLAB, cols, out + i * cols);
-        if (i < (size_t)inputs) mix_strip(type, 1, rows, count, first, shares + i * WN_SLAB, cols, out + i * cols);
+INLINE void mix_floats_as(wn_type type, const wn_float_rows *rows, const float *shares, int inputs, float *out) {
+    for (int first = 0; first < rows->cols; first += MIX_VECTORS * LANES) {
+#define MIX_STRIP(n) mix_strip(type, n, rows, first, shares + done * WN_SLAB, out + done * rows->cols)
+        OVER_TILES(MIX_STRIP, MIX_INPUTS, inputs);
     }
 }
 
-static void mix_floats(wn_type type, const void *const *rows, int count, const float *shares, int inputs, int cols,
-                       float *out) {
-    if (type == WN_F32)
-        mix_floats_as(WN_F32, rows, count, shares, inputs, cols, out);
+static void mix_floats(const wn_float_rows *rows, const float *shares, int inputs, float *out) {
+    if (rows->type == WN_F32)
+        mix_floats_as(WN_F32, rows, shares, inputs, out);
     else
-        mix_floats_as(WN_F16, rows, count, shares, inputs, cols, out);
+        mix_floats_as(WN_F16, rows, shares, inputs, out);
 }
 
 void FOR_ISA(wn_fill_floats)(wn_cpu_kernels *kernels) {

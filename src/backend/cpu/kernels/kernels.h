@@ -59,6 +59,13 @@ typedef struct wn_float_tile {
     bool accumulate;
 } wn_float_tile;
 
+/* Rows stored as floats, anywhere in memory. Reading row j also prefetches as much from ahead[j]. */
+typedef struct wn_float_rows {
+    wn_type type;
+    int count, cols;
+    const void *const *at, *const *ahead; /* filled to a multiple of WN_QUAD */
+} wn_float_rows;
+
 /* A softmax in progress, for a panel of queries. */
 typedef struct wn_softmax_panel {
     _Alignas(64) int32_t positions[WN_MAX_PANEL]; /* a query sees no later cell */
@@ -95,12 +102,10 @@ typedef struct wn_cpu_kernels {
     void (*narrow)(const float *values, int count, uint16_t *halves);                           /* to f16, saturating */
     void (*widen_codes)(const int8_t *codes, const uint16_t *scales, int count, float *values); /* an int8 cache's */
     void (*narrow_codes)(const float *values, int count, int8_t *codes, uint16_t *scales);
-    /* out[i][j] = x[i] . rows[j]; `rows` is filled to a multiple of WN_QUAD, and then has WN_QUAD more to prefetch */
-    void (*dot_floats)(wn_type type, const void *const *rows, int count, const float *const *x, int inputs, int cols,
-                       float *out);
-    /* out[i] += sum over j of shares[i][j] * rows[j], with shares [inputs][WN_SLAB] and out [inputs][cols] */
-    void (*mix_floats)(wn_type type, const void *const *rows, int count, const float *shares, int inputs, int cols,
-                       float *out);
+    /* out[i][j] = x[i] . row j */
+    void (*dot_floats)(const wn_float_rows *rows, const float *const *x, int inputs, float *out);
+    /* out[i] += sum over j of shares[i][j] * row j, with shares [inputs][WN_SLAB] and out [inputs][cols]; not BF16 */
+    void (*mix_floats)(const wn_float_rows *rows, const float *shares, int inputs, float *out);
 
     /* vectors.c */
     void (*quantize)(const float *values, int first, int count, int cols, wn_input_span *row);

@@ -84,6 +84,14 @@ INLINE floats choose(ints mask, floats yes, floats no) {
 
 enum { PANEL = PANEL_VECTORS * LANES, GROUP_VECTORS = WN_GROUP / LANES };
 
+/* Runs TILE(n) over `count` inputs, the largest tiles first; `done` counts those behind. */
+#define OVER_TILES(TILE, largest, count)                                  \
+    int done = 0;                                                         \
+    for (; done + (largest) <= (count); done += (largest)) TILE(largest); \
+    if ((largest) > 4 && done + 4 <= (count)) TILE(4), done += 4;         \
+    if (done + 2 <= (count)) TILE(2), done += 2;                          \
+    if (done < (count)) TILE(1)
+
 /* Asks for the bytes that a stream will reach a few hundred cycles from now. */
 INLINE void prefetch_ahead(const uint8_t *from, size_t bytes) {
     enum { CACHE_LINE = 64, DISTANCE = 1024 };

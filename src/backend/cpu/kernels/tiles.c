@@ -12,14 +12,6 @@ static void transpose(const void *rows, size_t row_bytes, int words, void *panel
     }
 }
 
-/* Runs TILE(n) over `count` inputs, the largest tiles first; `done` counts those behind. */
-#define OVER_TILES(TILE, largest, count)                                  \
-    int done = 0;                                                         \
-    for (; done + (largest) <= (count); done += (largest)) TILE(largest); \
-    if ((largest) > 4 && done + 4 <= (count)) TILE(4), done += 4;         \
-    if (done + 2 <= (count)) TILE(2), done += 2;                          \
-    if (done < (count)) TILE(1)
-
 /* ---- Codes ---- */
 
 typedef struct code_method {
