@@ -13,21 +13,21 @@ static wn_backend *open_cpu(const wn_backend_options *options, winnow_error *err
 
     wn_backend *backend = &cpu->backend;
     wn_reference_init(backend);
-    backend->ops = (wn_ops){.embed = wn_cpu_embed,
-                            .norm = wn_cpu_norm,
-                            .project = wn_cpu_project,
-                            .feed_forward = wn_cpu_feed_forward,
-                            .hyper_write = wn_cpu_hyper_write,
-                            .hyper_read = wn_cpu_hyper_read,
-                            .ngram_mix = wn_cpu_ngram_mix,
-                            .delta_net = wn_cpu_delta_net,
-                            .append_kv = wn_cpu_append_kv,
-                            .append_index = wn_cpu_append_index,
-                            .select_blocks = wn_cpu_select_blocks,
-                            .attend = wn_cpu_attend,
-                            .route = wn_cpu_route,
-                            .experts = wn_cpu_experts,
-                            .sum_experts = wn_cpu_sum_experts};
+    backend->ops.embed = wn_cpu_embed;
+    backend->ops.norm = wn_cpu_norm;
+    backend->ops.project = wn_cpu_project;
+    backend->ops.feed_forward = wn_cpu_feed_forward;
+    backend->ops.hyper_write = wn_cpu_hyper_write;
+    backend->ops.hyper_read = wn_cpu_hyper_read;
+    backend->ops.ngram_mix = wn_cpu_ngram_mix;
+    backend->ops.delta_net = wn_cpu_delta_net;
+    backend->ops.append_kv = wn_cpu_append_kv;
+    backend->ops.append_index = wn_cpu_append_index;
+    backend->ops.select_blocks = wn_cpu_select_blocks;
+    backend->ops.attend = wn_cpu_attend;
+    backend->ops.route = wn_cpu_route;
+    backend->ops.experts = wn_cpu_experts;
+    backend->ops.sum_experts = wn_cpu_sum_experts;
     backend->device.measure = wn_cpu_measure;
     backend->precise = options->precise;
     int threads = wn_pool_threads(cpu->pool);

@@ -61,6 +61,10 @@ static inline float wn_cpu_sigmoid(float x) {
     return 1 / (1 + expf(-x));
 }
 
+static inline float wn_cpu_softplus(float x) {
+    return fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
+}
+
 /* out = N(x; gain), in place or not. */
 static inline void wn_cpu_normalize(const wn_cpu_kernels *kernels, const float *x, const float *gain, int width,
                                     float epsilon, float *out) {

@@ -53,10 +53,6 @@ static void move_matrix(const delta_job *job, wn_address state, int head, float 
     }
 }
 
-static float softplus(float x) {
-    return fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
-}
-
 static void advance(const delta_job *job, int head, int first, int rows, delta_work *work) {
     const wn_delta_net_op *op = job->op;
     const wn_cpu_kernels *kernels = wn_kernels_of(job->step);
@@ -65,7 +61,8 @@ static void advance(const delta_job *job, int head, int first, int rows, delta_w
     const float *v = head_row(job, 2 * op->key_heads + head, first);
     float rate = *wn_floats(op->rate, head, 1), rate_bias = *wn_floats(op->rate_bias, head, 1);
     for (int i = 0; i < rows; i++) {
-        work->decay[i] = expf(rate * softplus(wn_floats(op->alpha, first + i, op->value_heads)[head] + rate_bias));
+        work->decay[i] =
+            expf(rate * wn_cpu_softplus(wn_floats(op->alpha, first + i, op->value_heads)[head] + rate_bias));
         work->beta[i] = wn_cpu_sigmoid(wn_floats(op->beta, first + i, op->value_heads)[head]);
         work->overlap[i] = kernels->dot(q + i * dim, k + i * dim, dim);
     }

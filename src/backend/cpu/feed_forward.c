@@ -22,6 +22,7 @@ typedef struct network_job {
     float *valves;                     /* [entries] */
     wn_ref out;
     bool accumulate;
+    float limit;
 } network_job;
 
 static void take_memory(wn_step *step, network_job *job, wn_ref x, int entries, int groups) {
@@ -46,11 +47,15 @@ static void hidden_slab(void *context, int item, int thread) {
     int slabs = WN_CEIL_DIV(job->gate->rows, job->slab), first = item % slabs * job->slab;
     const group *at = &job->groups[item / slabs];
     wn_workspace *work = wn_per_thread_of(job->work, thread);
-    wn_batch batch = {&job->input, at->first, at->count, job->input_rows, at->tiled};
+    wn_batch batch = {&job->input, at->first, at->count, job->input_rows, at->tiled, 0, 0};
     wn_slab gate = wn_slab_at(job->gate, at->matrices.gate, first, job->slab);
     wn_slab up = wn_slab_at(job->up, at->matrices.up, first, job->slab);
     wn_multiply(cpu, &gate, &batch, work, work->more_results);
     wn_multiply(cpu, &up, &batch, work, work->results);
+    for (int i = 0; job->limit > 0 && i < at->count; i++) {
+        cpu->kernels.clamp(-INFINITY, job->limit, up.rows, work->more_results[i]);
+        cpu->kernels.clamp(-job->limit, job->limit, up.rows, work->results[i]);
+    }
     for (int i = 0; i < at->count; i++)
         cpu->kernels.gate(work->results[i], work->more_results[i], true, up.rows, work->results[i]);
     for (int i = 0; i < at->count; i++)
@@ -69,7 +74,8 @@ static void output_slab(void *context, int item, int thread) {
     const group *at = &job->groups[item / slabs];
     wn_workspace *work = wn_per_thread_of(job->work, thread);
     wn_slab down = wn_slab_at(job->down, at->matrices.down, item % slabs * job->slab, job->slab);
-    wn_multiply(cpu, &down, &(wn_batch){&job->hidden, at->first, at->count, NULL, at->tiled}, work, work->results);
+    wn_multiply(cpu, &down, &(wn_batch){&job->hidden, at->first, at->count, NULL, at->tiled, 0, 0}, work,
+                work->results);
     for (int i = 0, entry = at->first; i < at->count; i++, entry++) {
         float *out =
             wn_floats(job->out, job->output_rows ? job->output_rows[entry] : entry, job->down->rows) + down.first;
@@ -102,7 +108,8 @@ void wn_cpu_feed_forward(const wn_step *caller, const wn_feed_forward_op *op) {
                        .valve = op->valve.data.buffer ? &op->valve : NULL,
                        .slab = tiling.slab,
                        .out = op->out,
-                       .accumulate = op->accumulate};
+                       .accumulate = op->accumulate,
+                       .limit = op->limit};
     take_memory(&step, &job, op->x, step.rows, step.rows);
     job.valves = wn_scratch_take(&step, step.rows * sizeof(float));
     if (!wn_step_proceed(&step)) return;
@@ -134,8 +141,13 @@ static void group_by_expert(network_job *job, const wn_experts_op *op, int count
 void wn_cpu_experts(const wn_step *caller, const wn_experts_op *op) {
     wn_step step = *caller;
     int choices = step.rows * op->used;
-    network_job job = {
-        .step = &step, .gate = &op->gate, .up = &op->up, .down = &op->down, .slab = WN_SLAB, .out = op->out};
+    network_job job = {.step = &step,
+                       .gate = &op->gate,
+                       .up = &op->up,
+                       .down = &op->down,
+                       .slab = WN_SLAB,
+                       .out = op->out,
+                       .limit = op->limit};
     take_memory(&step, &job, op->x, choices, op->experts + choices / WN_MAX_BATCH);
     job.input_rows = wn_scratch_take(&step, choices * sizeof(int32_t));
     job.output_rows = wn_scratch_take(&step, choices * sizeof(int32_t));

@@ -22,14 +22,14 @@ bool wn_wants_codes(const wn_step *step, const wn_weight *weight) {
     return !step->backend->precise && !is_float(weight->type);
 }
 
-wn_input wn_input_take(wn_step *step, float *floats, size_t rows, int cols, bool codes) {
-    return (wn_input){cols, floats,
+wn_input wn_input_take(wn_step *step, float *floats, int rows, int cols, bool codes) {
+    return (wn_input){rows, cols, floats,
                       codes ? wn_scratch_take(step, rows * span_count(cols) * sizeof(wn_input_span)) : NULL};
 }
 
-wn_input wn_input_take_for(wn_step *step, const wn_weight *weight, size_t rows) {
+wn_input wn_input_take_for(wn_step *step, const wn_weight *weight, int rows) {
     bool codes = wn_wants_codes(step, weight);
-    float *floats = codes ? NULL : wn_scratch_take(step, rows * weight->cols * sizeof(float));
+    float *floats = codes ? NULL : wn_scratch_take(step, (size_t)rows * weight->cols * sizeof(float));
     return wn_input_take(step, floats, rows, weight->cols, codes);
 }
 
@@ -54,7 +54,7 @@ static void quantize_row(void *context, int row, int thread) {
 
 void wn_input_quantize(const wn_step *step, const wn_input *input) {
     if (input->spans)
-        wn_cpu_for(wn_cpu_of(step), step->rows, (size_t)4 * input->cols, quantize_row, &(quantize_job){step, input});
+        wn_cpu_for(wn_cpu_of(step), input->rows, (size_t)4 * input->cols, quantize_row, &(quantize_job){step, input});
 }
 
 /* ---- Tiling ---- */
@@ -74,7 +74,8 @@ wn_tiling wn_tiling_of(const wn_step *step, int weight_rows) {
 
 wn_batch wn_tiling_batch(const wn_step *step, const wn_tiling *tiling, const wn_input *input, int index) {
     int first = index * tiling->batch;
-    return (wn_batch){input, first, WN_MIN(tiling->batch, step->rows - first), NULL, tiling->tiled};
+    return (wn_batch){
+        .input = input, .first = first, .count = WN_MIN(tiling->batch, step->rows - first), .tiled = tiling->tiled};
 }
 
 wn_per_thread wn_workspaces_take(wn_step *step, int cols) {
@@ -212,7 +213,8 @@ static void tile_floats(const product *p, const float *const *x) {
 }
 
 static size_t input_row(const wn_batch *batch, int i) {
-    return batch->picks ? batch->picks[batch->first + i] : batch->first + i;
+    size_t row = batch->picks ? batch->picks[batch->first + i] : batch->first + i;
+    return batch->groups ? row * batch->groups + batch->group : row;
 }
 
 void wn_multiply(const wn_cpu *cpu, const wn_slab *slab, const wn_batch *batch, wn_workspace *work, wn_results out) {

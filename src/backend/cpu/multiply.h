@@ -8,7 +8,7 @@ enum { WN_MAX_BATCH = 256 };
 
 /* Rows of activations. Quantized weights multiply the spans, where there are any; all else multiplies the floats. */
 typedef struct wn_input {
-    int cols;
+    int rows, cols;
     float *floats;        /* [rows][cols] */
     wn_input_span *spans; /* [rows][cols / WN_SPAN, rounded up] */
 } wn_input;
@@ -17,15 +17,15 @@ typedef struct wn_input {
 bool wn_wants_codes(const wn_step *step, const wn_weight *weight);
 
 /* An input over `floats`, or over none, with room for its spans if it needs `codes`. */
-wn_input wn_input_take(wn_step *step, float *floats, size_t rows, int cols, bool codes);
+wn_input wn_input_take(wn_step *step, float *floats, int rows, int cols, bool codes);
 
 /* An input that only `weight` reads. */
-wn_input wn_input_take_for(wn_step *step, const wn_weight *weight, size_t rows);
+wn_input wn_input_take_for(wn_step *step, const wn_weight *weight, int rows);
 
 /* Sets whole groups of a row. `values` may already be in their place. */
 void wn_input_set(const wn_step *step, const wn_input *input, size_t row, int first, int count, const float *values);
 
-/* Makes the spans of the step's rows from their floats, on all threads. */
+/* Makes the spans from the floats, on all threads. */
 void wn_input_quantize(const wn_step *step, const wn_input *input);
 
 typedef struct wn_batch {
@@ -35,6 +35,7 @@ typedef struct wn_batch {
     /* Worth transposing the weights for. If not, each result is summed as in decoding. Either way it does not depend
      * on the rest of the batch. */
     bool tiled;
+    int group, groups; /* if `groups` is not 0, row r stands for row r * groups + group */
 } wn_batch;
 
 /* How the products of a step are cut up. */

@@ -15,6 +15,7 @@ typedef struct select_job {
     int first, rows;
     int together; /* rows that are scored in one product: a prompt's share their keys */
     int slab, slabs;
+    int unscored; /* a row that sees no more blocks than this needs no scores */
 } select_job;
 
 static int visible_blocks(const select_job *job, int row) {
@@ -38,14 +39,14 @@ static void score_keys(void *context, int item, int thread) {
     const wn_index_layout *index = &job->op->index;
     int heads = job->op->heads, first = item / job->slabs * job->together, block = item % job->slabs * job->slab;
     int last_row = job->first + first + job->together - 1, visible = visible_blocks(job, last_row);
-    if (block >= visible || visible <= job->op->top) return;
+    if (block >= visible || visible <= job->unscored) return;
 
     const uint8_t *page = wn_row_page(wn_step_row(job->step, last_row), block * index->block);
     wn_slab keys = {page + wn_index_key(index, block), wn_stored_type(index->type), block,
                     WN_MIN(job->slab, visible - block), index->dim * wn_cache_value_bytes(index->type)};
     wn_workspace *work = wn_per_thread_of(job->work, thread);
     int inputs = job->together * heads;
-    wn_batch batch = {&job->queries, first * heads, inputs, NULL, wn_worth_tiling(job->step, inputs)};
+    wn_batch batch = {&job->queries, first * heads, inputs, NULL, wn_worth_tiling(job->step, inputs), 0, 0};
     wn_multiply(wn_cpu_of(job->step), &keys, &batch, work, work->results);
     for (int i = 0; i < job->together; i++) {
         float scores[WN_SLAB] = {0};
@@ -78,6 +79,9 @@ static void rank_row(void *context, int i, int thread) {
     const select_job *job = context;
     int top = job->op->top, visible = visible_blocks(job, job->first + i), kept = 0;
     int32_t *blocks = (int32_t *)wn_ref_pointer(job->op->blocks) + (size_t)(job->first + i) * top;
+    if (job->op->scores.buffer)
+        memcpy(wn_floats(job->op->scores, job->first + i, job->stride), job->scores + i * job->stride,
+               visible * sizeof(float));
     if (visible <= top) {
         for (int b = 0; b < top; b++) blocks[b] = b < visible ? b : -1;
         return;
@@ -97,7 +101,7 @@ static void select_rows(select_job *job) {
     size_t query_values = (size_t)job->op->heads * job->op->index.dim;
     int most = 0;
     for (int i = 0; i < job->rows; i++) most = WN_MAX(most, visible_blocks(job, job->first + i));
-    if (most > job->op->top) {
+    if (most > job->unscored) {
         job->together = job->step->kind == WN_STEP_PROMPT ? job->rows : 1;
         job->slabs = WN_CEIL_DIV(most, job->slab);
         wn_cpu_for(cpu, job->rows, 8 * query_values, prepare_queries, job);
@@ -117,6 +121,7 @@ void wn_cpu_select_blocks(const wn_step *caller, const wn_select_blocks_op *op) 
     int dim = op->index.dim, at_once = WN_MIN(WN_MIN(step.rows, 32), WN_MAX_BATCH / op->heads);
     select_job job = {.step = &step,
                       .op = op,
+                      .unscored = op->scores.buffer ? 0 : op->top,
                       .stride = step.context / op->index.block,
                       .slab = WN_MIN(WN_SLAB, WN_PAGE_TOKENS / op->index.block)};
     job.queries =

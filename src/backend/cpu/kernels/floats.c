@@ -28,15 +28,12 @@ INLINE void widen_as(wn_type type, const void *stored, int count, float *values)
     for (int i = 0; i < count; i += LANES) store(values + i, load_stored(type, stored, i));
 }
 
-static void widen(wn_type type, const void *stored, int count,
-                  float *values){FOR_TYPE(type, widen_as, stored, count, values)}
-
-INLINE floats saturate(floats v, float limit) {
-    return choose(v > limit, splat(limit), choose(v < -limit, splat(-limit), v));
+static void widen(wn_type type, const void *stored, int count, float *values) {
+    FOR_TYPE(type, widen_as, stored, count, values)
 }
 
 static void narrow(const float *values, int count, uint16_t *halves) {
-    for (int i = 0; i < count; i += LANES) store_f16(halves + i, saturate(load(values + i), WN_F16_MAX));
+    for (int i = 0; i < count; i += LANES) store_f16(halves + i, clamped(load(values + i), -WN_F16_MAX, WN_F16_MAX));
 }
 
 static void narrow_codes(const float *values, int count, int8_t *codes, uint16_t *scales) {
@@ -45,7 +42,7 @@ static void narrow_codes(const float *values, int count, int8_t *codes, uint16_t
         *scales = wn_to_f16(exact > WN_F16_MAX ? WN_F16_MAX : exact);
         float scale = half_to_float(*scales);
         UNROLL for (int i = 0; i < WN_GROUP; i += LANES)
-            store(ratios + i, scale > 0 ? saturate(load(values + first + i) / scale, 127) : splat(0));
+            store(ratios + i, scale > 0 ? clamped(load(values + first + i) / scale, -127, 127) : splat(0));
         round_group(ratios, 1, codes + first, (int[2]){0});
     }
 }

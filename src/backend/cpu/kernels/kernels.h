@@ -113,6 +113,7 @@ typedef struct wn_cpu_kernels {
     void (*scale)(const float *x, const float *gain, float factor, int count, float *out); /* gain may be NULL */
     void (*add_scaled)(const float *x, float factor, int count, float *out);               /* any count */
     void (*add_positive)(const float *x, int count, float *out);                           /* out += relu(x) */
+    void (*clamp)(float low, float high, int count, float *x);                             /* leaves NaN as it is */
     void (*gate)(const float *x, const float *gates, bool silu, int count, float *out);    /* x * (sigmoid or silu) */
     /* silu(sum over taps of weights[tap] * inputs[tap]), with weights [taps][count] */
     void (*convolve)(const float *const *inputs, const float *weights, int taps, int count, float *out);

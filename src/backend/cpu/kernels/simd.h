@@ -74,6 +74,10 @@ INLINE floats choose(ints mask, floats yes, floats no) {
     return (floats)((mask & (ints)yes) | (~mask & (ints)no));
 }
 
+INLINE floats clamped(floats v, float low, float high) {
+    return choose(v > high, splat(high), choose(v < low, splat(low), v));
+}
+
 #if defined(WN_SIMD_X86)
 #include "backend/cpu/kernels/simd_x86.h"
 #elif defined(WN_SIMD_NEON)

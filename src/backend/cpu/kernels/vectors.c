@@ -49,6 +49,10 @@ static void add_positive(const float *x, int count, float *out) {
         store(out + i, load(out + i) + (floats)((load(x + i) > 0.0f) & load_ints(x + i)));
 }
 
+static void clamp(float low, float high, int count, float *x) {
+    for (int i = 0; i < count; i += LANES) store(x + i, clamped(load(x + i), low, high));
+}
+
 static void gate(const float *x, const float *gates, bool silu, int count, float *out) {
     for (int i = 0; i < count; i += LANES) {
         floats g = load(gates + i), factor = sigmoid(g);
@@ -115,6 +119,7 @@ void FOR_ISA(wn_fill_vectors)(wn_cpu_kernels *kernels) {
     kernels->scale = scale;
     kernels->add_scaled = add_scaled;
     kernels->add_positive = add_positive;
+    kernels->clamp = clamp;
     kernels->gate = gate;
     kernels->convolve = convolve;
     kernels->angles = angles;
