@@ -74,6 +74,10 @@ INLINE floats choose(ints mask, floats yes, floats no) {
     return (floats)((mask & (ints)yes) | (~mask & (ints)no));
 }
 
+INLINE floats clamped(floats v, float low, float high) {
+    return choose(v > high, splat(high), choose(v < low, splat(low), v));
+}
+
 #if defined(WN_SIMD_X86)
 #include "backend/cpu/kernels/simd_x86.h"
 #elif defined(WN_SIMD_NEON)
@@ -83,6 +87,14 @@ INLINE floats choose(ints mask, floats yes, floats no) {
 #endif
 
 enum { PANEL = PANEL_VECTORS * LANES, GROUP_VECTORS = WN_GROUP / LANES };
+
+/* Runs TILE(n) over `count` inputs, the largest tiles first; `done` counts those behind. */
+#define OVER_TILES(TILE, largest, count)                                  \
+    int done = 0;                                                         \
+    for (; done + (largest) <= (count); done += (largest)) TILE(largest); \
+    if ((largest) > 4 && done + 4 <= (count)) TILE(4), done += 4;         \
+    if (done + 2 <= (count)) TILE(2), done += 2;                          \
+    if (done < (count)) TILE(1)
 
 /* Asks for the bytes that a stream will reach a few hundred cycles from now. */
 INLINE void prefetch_ahead(const uint8_t *from, size_t bytes) {
