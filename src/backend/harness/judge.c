@@ -17,6 +17,7 @@ static const uint8_t *contents_of(const wn_scene *scene, const wn_contents *cont
 /* A line of an output, ready to be read. */
 typedef struct numbers {
     const uint8_t *bytes;
+    const float *floats; /* the bytes, or a latent row's values */
     int count;
     float latent[WN_MAX_LATENT_DIM];
 } numbers;
@@ -24,17 +25,19 @@ typedef struct numbers {
 static void open_line(const wn_scene *scene, const wn_expectation *output, int row, const uint8_t *bytes,
                       numbers *line) {
     line->bytes = bytes;
+    line->floats = output->latent ? line->latent : (const float *)bytes;
     line->count = output->format == WN_AS_SCORES ? scene->candidates(scene, row) : output->cols;
-    if (output->format == WN_AS_LATENT) wn_latent_load(output->latent, bytes, line->latent);
+    if (output->latent) wn_latent_load(output->latent, bytes, line->latent);
 }
 
 static double value_at(const wn_expectation *output, const numbers *line, int col) {
     switch (output->format) {
     case WN_AS_F32:
-    case WN_AS_SCORES: return ((const float *)line->bytes)[col];
+    case WN_AS_LATENT:
+    case WN_AS_SCORES: return line->floats[col];
     case WN_AS_F16: return wn_from_f16(((const uint16_t *)line->bytes)[col]);
     case WN_AS_INT8: return ((const int8_t *)line->bytes)[col];
-    case WN_AS_LATENT: return line->latent[col];
+
     default: return ((const int32_t *)line->bytes)[col];
     }
 }
