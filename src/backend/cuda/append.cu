@@ -27,13 +27,14 @@ WN_DEVICE void store_codes(int8_t *codes, __half *scales, int dim, const float v
 static __global__ void __launch_bounds__(WARPS *WN_WARP)
     write_cells(wn_rows rows, const float *k, const float *v, wn_prep prep, wn_kv_layout kv) {
     int row = wn_grid_warp() / kv.heads, head = wn_grid_warp() % kv.heads;
+    wn_release_next(); /* what follows is as short, and gains from an early start */
     if (row >= rows.count) return;
     bool is_key = blockIdx.y == 0;
     if (!is_key) prep.gain = NULL, prep.pairs = 0;
     wn_row at = rows.table[row];
     uint8_t *plane = wn_row_page(&at, at.position) + (is_key ? kv.keys : kv.values);
     wn_head plan = wn_plan_head(prep, at.position);
-    wn_kernel_begin();
+    wn_await_inputs();
 
     float values[WN_HEAD_SLOTS];
     wn_prepare_head(prep, plan, wn_load_head(prep, (is_key ? k : v) + (size_t)wn_grid_warp() * kv.dim), values);
@@ -58,7 +59,7 @@ WN_DEVICE void write_block_key(wn_rows rows, int row, const wn_history &history,
     wn_row at = rows.table[row];
     uint8_t *key = wn_row_page(&at, at.position) + wn_index_key(&index, at.position / index.block);
     wn_head plan = wn_plan_head(prep, at.position + 1 - index.block);
-    wn_kernel_begin();
+    wn_await_inputs();
 
     for (int i = wn_lane(); i < index.dim / 4; i += WN_WARP) {
         float4 mean = {};
@@ -78,15 +79,18 @@ WN_DEVICE void write_block_key(wn_rows rows, int row, const wn_history &history,
 static __global__ void __launch_bounds__(WARPS *WN_WARP)
     write_block_keys(wn_rows rows, wn_history history, wn_prep prep, wn_index_layout index) {
     int row = wn_grid_warp();
+    wn_release_next();
     if (row >= rows.count) return;
     wn_row at = rows.table[row];
+    bool starts_run = at.behind == 0;
+    for (int i = 16 * wn_lane(); starts_run && i < history.depth * history.width; i += 16 * WN_WARP)
+        wn_prefetch_line((const float *)wn_pointer(at.state + history.offset) + i);
     int last = row + index.block - 1 - at.position % index.block;
-    if (at.behind == 0 ? last < wn_run_end(rows, row) : last == row && at.behind >= index.block)
+    if (starts_run ? last < wn_run_end(rows, row) : last == row && at.behind >= index.block)
         write_block_key(rows, last, history, prep, index);
-    else
-        wn_kernel_begin();
-    for (int strip = 0; at.behind == 0 && strip < wn_history_strips(history); strip++)
+    for (int strip = 0; starts_run && strip < wn_history_strips(history); strip++)
         wn_save_strip(history, rows, row, strip);
+    wn_await_inputs();
 }
 
 void wn_cuda_append_index(const wn_step *step, const wn_append_index_op *op) {

@@ -2,8 +2,8 @@
 #ifndef WN_BACKEND_CUDA_ATTEND_CUH
 #define WN_BACKEND_CUDA_ATTEND_CUH
 
+#include "backend/cuda/cells.cuh"
 #include "backend/cuda/heads.cuh"
-#include "backend/cuda/tiles.cuh"
 
 /* A row's cells are taken in batches of this many. When a step has few rows, each row's batches are dealt in order to
  * at most WN_MOST_SPLITS "splits", whose partial results a second kernel merges. */
@@ -60,12 +60,6 @@ WN_DEVICE int wn_slot_position(const wn_attention &attention, const wn_cell_list
     return slot < list.listed ? max(id, -1) * attention.block + slot % attention.block : list.tail + slot - list.listed;
 }
 
-/* An invalid cell still has a place that may be read, though what is there must not be used. */
-struct alignas(16) wn_cell {
-    const uint8_t *page;
-    int position, valid;
-};
-
 WN_DEVICE wn_cell wn_find_cell(const wn_row &at, int position) {
     int clamped = min(max(position, 0), at.position);
     return {wn_row_page(&at, clamped), clamped, clamped == position};
@@ -106,56 +100,9 @@ WN_DEVICE void wn_write_tiles(const wn_attention &attention, int row, int head, 
     }
 }
 
-/* ---- Staging cells as f16 ---- */
-
-/* Four int8 codes times a scale. A byte below 0x64 is the f16 of 1024 plus that byte. */
-WN_DEVICE uint2 wn_widen_codes(uint32_t codes, __half2 scale) {
-    uint32_t pairs[2] = {__byte_perm(codes ^ 0x80808080u, 0x64, 0x4140),
-                         __byte_perm(codes ^ 0x80808080u, 0x64, 0x4342)};
-    __half2 *halves = (__half2 *)pairs;
-    for (int i = 0; i < 2; i++) halves[i] = __hmul2(__hsub2(halves[i], __float2half2_rn(1024 + 128)), scale);
-    return {pairs[0], pairs[1]};
-}
-
-/* Eight adjacent lanes stage each of COUNT cells of a plane, as evenly spaced rows from threadIdx.x / 8 on.
- * Invalid cells become zeros. An f16 cache is copied asynchronously, and the caller commits. */
-template <int DIM, bool INT8, int COUNT, int ROWS>
-WN_DEVICE void wn_stage_cells(wn_staged<ROWS, DIM> &rows, const wn_cell cells[COUNT], int heads, size_t plane,
-                              int head) {
-    enum { LINES = DIM / 64 };
-    const wn_kv_layout kv = {INT8 ? WN_CACHE_INT8 : WN_CACHE_F16, heads, DIM};
-    int row = threadIdx.x / 8, piece = threadIdx.x % 8;
-    uint2 codes[COUNT][LINES];
-    __half scales[COUNT][LINES];
-#pragma unroll
-    for (int c = 0; c < COUNT; c++) {
-        int position = cells[c].position & (WN_PAGE_TOKENS - 1);
-        const uint8_t *start = cells[c].page + plane, *cell = start + wn_kv_cell(&kv, head, position);
-#pragma unroll
-        for (int line = 0; line < LINES; line++) {
-            if (INT8) {
-                codes[c][line] = ((const uint2 *)cell)[8 * line + piece];
-                scales[c][line] = ((const __half *)(start + wn_kv_scales(&kv, head, position)))[2 * line + piece / 4];
-            } else {
-                wn_copy_async(wn_piece(rows, c * ROWS / COUNT, row, line, piece),
-                              (const uint4 *)cell + 8 * line + piece, cells[c].valid);
-            }
-        }
-    }
-#pragma unroll
-    for (int i = 0; INT8 && i < COUNT * LINES; i++) {
-        int c = i / LINES, line = i % LINES;
-        /* 127 times the scale of a group that saturated would round to infinity. */
-        __half scale = cells[c].valid ? __hmin(scales[c][line], __float2half(515.5f)) : __float2half(0);
-        uint2 low = wn_widen_codes(codes[c][line].x, __half2half2(scale)),
-              high = wn_widen_codes(codes[c][line].y, __half2half2(scale));
-        *wn_piece(rows, c * ROWS / COUNT, row, line, piece) = {low.x, low.y, high.x, high.y};
-    }
-}
-
 /* ---- The kernels on tensor cores, for f16 and int8 caches ---- */
 
-/* The instance of `kernel<DIM, INT8>` for a cache whose heads wn_tiles_fit. */
+/* The instance of a template on <DIM, INT8> for a cache whose heads wn_tiles_fit. */
 #define WN_FOR_DIM(kernel, dim, int8) \
     ((dim) == 64 ? kernel<64, int8> : (dim) == 128 ? kernel<128, int8> : kernel<256, int8>)
 #define WN_FOR_CACHE(kernel, kv) \

@@ -7,8 +7,8 @@
 
 enum { WARPS = WN_BATCH_CELLS / WN_TILE, THREADS = WARPS * WN_WARP };
 
-template <int DIM> struct gather_memory {
-    wn_staged<WN_BATCH_CELLS, DIM> keys, values;
+template <int DIM, bool INT8> struct gather_memory {
+    wn_stored_cells<WN_BATCH_CELLS, DIM, INT8> keys, values;
     union {
         wn_staged<WN_TILE, DIM> queries; /* until they are in registers */
         uint4 shares[WARPS][WN_WARP];    /* each warp's tile, as a left operand */
@@ -17,14 +17,11 @@ template <int DIM> struct gather_memory {
     float4 by_warp[WN_TILE];          /* for each head, a value from each warp */
 };
 
-template <int DIM, bool INT8>
-WN_DEVICE void stage_batch(wn_staged<WN_BATCH_CELLS, DIM> &rows, const wn_cell *batch, const wn_kv_layout &kv,
-                           size_t plane) {
-    enum { APART = THREADS / 8, COUNT = WN_BATCH_CELLS / APART };
-    wn_cell cells[COUNT];
-#pragma unroll
-    for (int c = 0; c < COUNT; c++) cells[c] = batch[c * APART + threadIdx.x / 8];
-    wn_stage_cells<DIM, INT8, COUNT>(rows, cells, kv.heads, plane, blockIdx.z);
+/* Always commits, so that the count of groups stays the same. */
+template <typename S>
+WN_DEVICE void fetch_batch(S &to, const wn_kv_layout &kv, size_t plane, const wn_cell *batch, bool wanted) {
+    if (wanted) wn_fetch_cells<WN_BATCH_CELLS * 8 / THREADS>(to, {plane, kv.heads, (int)blockIdx.z}, batch);
+    wn_copy_commit();
 }
 
 /* A thread follows one slot of every batch. A cell takes two loads, of its block's id and then of its page, and each
@@ -42,7 +39,7 @@ WN_DEVICE void find_next(finder &find, const wn_attention &attention, const wn_r
 }
 
 /* Tile rows past the group repeat its last head. */
-template <int DIM>
+template <bool INT8, int DIM>
 WN_DEVICE void stage_queries(wn_staged<WN_TILE, DIM> &rows, const wn_attention &attention, const wn_prep &prep,
                              const wn_head &plan, int row) {
     wn_head heads[WN_TILE / WARPS];
@@ -57,7 +54,8 @@ WN_DEVICE void stage_queries(wn_staged<WN_TILE, DIM> &rows, const wn_attention &
         wn_prepare_head(prep, plan, heads[i], values);
 #pragma unroll
         for (int s = 0; s < DIM / WN_WARP; s++)
-            wn_store1(wn_staged_value(rows, 0, WARPS * i + wn_warp(), WN_WARP * s + wn_lane()), values[s]);
+            wn_store1(wn_staged_value(rows, 0, WARPS * i + wn_warp(), WN_WARP * s + wn_query_column<INT8>(wn_lane())),
+                      values[s]);
     }
 }
 
@@ -67,15 +65,16 @@ WN_DEVICE void publish(float4 *by_warp, float upper, float lower) {
     if (side < 2) ((float *)&by_warp[wn_sum_row(2 * side)])[wn_warp()] = side ? lower : upper;
 }
 
-template <int DIM>
-WN_DEVICE void score_cells(gather_memory<DIM> *shared, const uint32_t queries[][4], const wn_cell *cells, float scale,
-                           float scores[WN_TILE_SUMS]) {
+template <int DIM, bool INT8>
+WN_DEVICE void score_cells(gather_memory<DIM, INT8> *shared, const uint32_t queries[][4], const wn_cell *cells,
+                           float scale, float scores[WN_TILE_SUMS]) {
     float dots[2][WN_TILE_SUMS] = {}; /* two chains, so that products need not wait for one another */
 #pragma unroll
-    for (int s = 0; s < DIM / WN_TILE; s++) {
-        uint32_t keys[4];
-        wn_load_transposed(keys, shared->keys, wn_warp(), s);
-        wn_multiply_tiles(dots[s % 2], queries[s], keys);
+    for (int pair = 0; pair < DIM / WN_TILE / 2; pair++) {
+        uint32_t keys[2][4];
+        wn_load_keys(keys, shared->keys, wn_warp(), pair);
+        wn_multiply_tiles(dots[0], queries[2 * pair], keys[0]);
+        wn_multiply_tiles(dots[1], queries[2 * pair + 1], keys[1]);
     }
     float most[2] = {WN_NO_SCORE, WN_NO_SCORE};
 #pragma unroll
@@ -92,7 +91,8 @@ template <int DIM> struct running {
     float most[2], total[2], sums[TILES][WN_TILE_SUMS];
 };
 
-template <int DIM> WN_DEVICE void share_out(gather_memory<DIM> *shared, running<DIM> &run, float scores[WN_TILE_SUMS]) {
+template <int DIM, bool INT8>
+WN_DEVICE void share_out(gather_memory<DIM, INT8> *shared, running<DIM> &run, float scores[WN_TILE_SUMS]) {
     float shrink[2];
 #pragma unroll
     for (int side = 0; side < 2; side++) {
@@ -114,21 +114,19 @@ template <int DIM> WN_DEVICE void share_out(gather_memory<DIM> *shared, running<
     shared->shares[wn_warp()][wn_lane()] = {words[0], words[1], words[2], words[3]};
 }
 
-template <int DIM> WN_DEVICE void sum_values(gather_memory<DIM> *shared, running<DIM> &run) {
+template <int DIM, bool INT8> WN_DEVICE void sum_values(gather_memory<DIM, INT8> *shared, running<DIM> &run) {
 #pragma unroll
     for (int tile = 0; tile < WARPS; tile++) {
         uint4 words = shared->shares[tile][wn_lane()];
-        uint32_t shares[4] = {words.x, words.y, words.z, words.w}, values[4];
+        uint32_t shares[4] = {words.x, words.y, words.z, words.w}, values[running<DIM>::TILES][4];
+        wn_load_values(values, shared->values, tile, wn_warp() * run.TILES);
 #pragma unroll
-        for (int n = 0; n < run.TILES; n++) {
-            wn_load_right(values, shared->values, tile, wn_warp() * run.TILES + n);
-            wn_multiply_tiles(run.sums[n], shares, values);
-        }
+        for (int n = 0; n < run.TILES; n++) wn_multiply_tiles(run.sums[n], shares, values[n]);
     }
 }
 
-template <int DIM>
-WN_DEVICE void write_result(gather_memory<DIM> *shared, const running<DIM> &run, const wn_attention &attention,
+template <int DIM, bool INT8>
+WN_DEVICE void write_result(gather_memory<DIM, INT8> *shared, const running<DIM> &run, const wn_attention &attention,
                             int row) {
     publish(shared->by_warp, wn_warp_sum<4>(run.total[0]), wn_warp_sum<4>(run.total[1]));
     __syncthreads();
@@ -156,7 +154,7 @@ WN_DEVICE void write_result(gather_memory<DIM> *shared, const running<DIM> &run,
 /* Cache heads are the grid's slowest axis, so that L2 has to hold one of them at a time. */
 template <int DIM, bool INT8>
 static __global__ void __launch_bounds__(THREADS, 3) attend_gathered(wn_attention attention) {
-    gather_memory<DIM> *shared = wn_shared_as<gather_memory<DIM>>();
+    gather_memory<DIM, INT8> *shared = wn_shared_as<gather_memory<DIM, INT8>>();
     const wn_kv_layout &kv = attention.kv;
     int row = attention.first_row + blockIdx.x;
     wn_row at = attention.queries.rows.table[row];
@@ -175,11 +173,9 @@ static __global__ void __launch_bounds__(THREADS, 3) attend_gathered(wn_attentio
     find_next(find, attention, at, row, list);
     if (threadIdx.x < WN_BATCH_CELLS) shared->cells[0][threadIdx.x] = find.cell;
     __syncthreads();
-    stage_batch<DIM, INT8>(shared->keys, shared->cells[0], kv, kv.keys);
-    wn_copy_commit();
-    stage_batch<DIM, INT8>(shared->values, shared->cells[0], kv, kv.values);
-    wn_copy_commit();
-    stage_queries(shared->queries, attention, prep, plan, row);
+    fetch_batch(shared->keys, kv, kv.keys, shared->cells[0], true);
+    fetch_batch(shared->values, kv, kv.values, shared->cells[0], true);
+    stage_queries<INT8>(shared->queries, attention, prep, plan, row);
     __syncthreads();
     uint32_t queries[DIM / WN_TILE][4];
 #pragma unroll
@@ -199,26 +195,26 @@ static __global__ void __launch_bounds__(THREADS, 3) attend_gathered(wn_attentio
         __syncthreads();
         score_cells(shared, queries, shared->cells[batch], attention.scale, scores);
         __syncthreads();
-        if (next < end) stage_batch<DIM, INT8>(shared->keys, coming, kv, kv.keys);
-        wn_copy_commit();
+        fetch_batch(shared->keys, kv, kv.keys, coming, next < end);
         share_out(shared, run, scores);
         wn_copy_wait<1>();
         __syncthreads();
         sum_values(shared, run);
         __syncthreads();
-        if (next < end) stage_batch<DIM, INT8>(shared->values, coming, kv, kv.values);
-        wn_copy_commit();
+        fetch_batch(shared->values, kv, kv.values, coming, next < end);
     }
+#pragma unroll
+    for (int n = 0; INT8 && n < run.TILES; n++) wn_order_sums(run.sums[n]);
     write_result(shared, run, attention, row);
 }
 
-void wn_attend_gathered(wn_cuda *cuda, const wn_attention *attention) {
-    int dim = attention->kv.dim;
-    size_t bytes = dim == 64    ? sizeof(gather_memory<64>)
-                   : dim == 128 ? sizeof(gather_memory<128>)
-                                : sizeof(gather_memory<256>);
+template <int DIM, bool INT8> static void launch(wn_cuda *cuda, const wn_attention *attention) {
     dim3 blocks(attention->queries.rows.count - attention->first_row, WN_MAX(attention->splits, 1),
                 attention->kv.heads);
-    wn_launch(cuda, wn_grid(blocks, THREADS, bytes), "attend_gathered", WN_FOR_CACHE(attend_gathered, attention->kv),
+    WN_LAUNCH(cuda, wn_grid(blocks, THREADS, sizeof(gather_memory<DIM, INT8>)), (attend_gathered<DIM, INT8>),
               *attention);
+}
+
+void wn_attend_gathered(wn_cuda *cuda, const wn_attention *attention) {
+    WN_FOR_CACHE(launch, attention->kv)(cuda, attention);
 }

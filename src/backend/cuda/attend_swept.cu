@@ -60,7 +60,10 @@ WN_DEVICE void stage_stretch(wn_staged<stage_cells(DIM), DIM> &to, int heads, si
         int position = first + c * APART + threadIdx.x / 8;
         cells[c] = {page, position, position >= 0 && position <= last};
     }
-    wn_stage_cells<DIM, INT8, COUNT>(to, cells, heads, plane, blockIdx.x);
+    if constexpr (INT8)
+        wn_widen_cells(to, {plane, heads, (int)blockIdx.x}, cells);
+    else
+        wn_copy_cells<DIM, false>(to, {plane, heads, (int)blockIdx.x}, cells);
 }
 
 template <int DIM, bool INT8>
@@ -233,6 +236,7 @@ static bool takes_warpgroups(const wn_cuda *cuda, const wn_attention *attention)
 }
 
 int wn_sweep_advantage(const wn_cuda *cuda, const wn_attention *attention) {
+    if (attention->kv.type == WN_CACHE_INT8) return 2; /* half the bytes to gather, and no less to do in a sweep */
     return takes_warpgroups(cuda, attention) ? 4 : 3;
 }
 

@@ -63,13 +63,13 @@ WN_DEVICE void wn_save_strip(const wn_history &history, wn_rows rows, int first,
         unsigned saving = 0;
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
-            int row = start + BATCH * wn_lane() + i;
+            int row = start + i * WN_WARP + wn_lane();
             saving |= (unsigned)((rows.table[min(row, end - 1)].save != 0) & (row < end)) << i;
         }
-        for (unsigned lanes = __ballot_sync(WN_ALL_LANES, saving); lanes; lanes &= lanes - 1) {
-            int lane = __ffs(lanes) - 1;
-            for (unsigned left = __shfl_sync(WN_ALL_LANES, saving, lane); left; left &= left - 1) {
-                int row = start + BATCH * lane + __ffs(left) - 1;
+        for (unsigned turns = __reduce_or_sync(WN_ALL_LANES, saving); turns; turns &= turns - 1) {
+            int i = __ffs(turns) - 1;
+            for (unsigned lanes = __ballot_sync(WN_ALL_LANES, saving >> i & 1); lanes; lanes &= lanes - 1) {
+                int row = start + i * WN_WARP + __ffs(lanes) - 1;
                 wn_row at = rows.table[row];
                 wn_kernel_begin();
                 if (channel < history.width) wn_save_channels(history, at, row, channel);
