@@ -67,7 +67,7 @@ static bool render(const wn_template *template, const wn_conversation *conversat
         write_turn(prompt, WINNOW_ROLE_SYSTEM, system);
     for (size_t i = 0; i < conversation->count; i++)
         write_turn(prompt, conversation->messages[i].role, conversation->messages[i].content);
-    wn_prompt_message(prompt, "<|im_start|>assistant\n");
+    if (!conversation->finished) wn_prompt_message(prompt, "<|im_start|>assistant\n");
     return true;
 }
 

@@ -9,6 +9,7 @@ wn_parser wn_parser_start(const wn_tokenizer *tokenizer, const winnow_token *pro
                         .request = request,
                         .open_thought = wn_tokenizer_marker(tokenizer, "<think>"),
                         .close_thought = wn_tokenizer_marker(tokenizer, "</think>")};
+    parser.padded = !count || prompt[count - 1] != parser.open_thought;
     while (count && wn_tokenizer_kind(tokenizer, prompt[count - 1]) == WN_TOKEN_TEXT) count--;
     parser.thinking = count && prompt[count - 1] == parser.open_thought;
     return parser;
@@ -19,7 +20,7 @@ static void send_pending(wn_parser *parser) {
     wn_string *pending = &parser->pending;
     size_t start = 0, end = pending->length;
     while (parser->skips_newlines && start < end && pending->data[start] == '\n') start++;
-    while (parser->thinking && end > start && pending->data[end - 1] == '\n') end--;
+    while (parser->thinking && parser->padded && end > start && pending->data[end - 1] == '\n') end--;
     if (end > start) {
         winnow_event event = {parser->thinking ? WINNOW_EVENT_THINKING : WINNOW_EVENT_TEXT, pending->data + start,
                               end - start};
@@ -42,7 +43,7 @@ bool wn_parser_add(wn_parser *parser, winnow_token token, winnow_error *error) {
     if (parser->thinking ? token == parser->close_thought : token == parser->open_thought && !parser->spoke) {
         end_part(parser);
         parser->thinking = !parser->thinking;
-        parser->skips_newlines = true;
+        parser->skips_newlines = parser->padded;
     } else {
         size_t length;
         const char *bytes = wn_tokenizer_text(parser->tokenizer, token, &length);

@@ -10,8 +10,9 @@ typedef struct wn_parser {
     const winnow_request *request;
     winnow_token open_thought, close_thought; /* or WN_NO_TOKEN */
     bool thinking;
-    bool spoke;          /* an event has been sent */
-    bool skips_newlines; /* those next to a thought's markers belong to the format */
+    bool padded; /* the format puts newlines next to a thought's markers, as Qwen's does and DeepSeek's does not */
+    bool spoke;  /* an event has been sent */
+    bool skips_newlines;
     wn_utf8_stream characters;
     wn_string pending;
 } wn_parser;

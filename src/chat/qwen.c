@@ -260,6 +260,7 @@ static bool render(const wn_template *template, const wn_conversation *conversat
         winnow_role role = conversation->messages[i].role;
         (role == WINNOW_ROLE_USER ? write_user : role == WINNOW_ROLE_TOOL ? write_result : write_assistant)(&job, i);
     }
+    if (conversation->finished) return true;
     wn_prompt_message(prompt, "<|im_start|>assistant\n");
     wn_prompt_control(prompt, thinks ? "<think>\n" : "<think>\n\n</think>\n\n");
     return true;

@@ -4,7 +4,7 @@
 
 #define ADVICE "use --raw, and write the whole prompt yourself"
 
-static const wn_chat_family *const families[] = {&wn_chat_qwen, &wn_chat_chatml};
+static const wn_chat_family *const families[] = {&wn_chat_qwen, &wn_chat_deepseek, &wn_chat_chatml};
 
 bool wn_template_mentions(const wn_template *template, const char *words) {
     return template->source && strstr(template->source, words);
@@ -16,8 +16,9 @@ bool wn_template_thinks(const wn_template *template, winnow_think think) {
 
 static const char *foreign_name(const wn_template *template) {
     static const char *const names[][2] = {
-        {"<|start_header_id|>", "Llama 3"}, {"[INST]", "Llama 2 or Mistral"},   {"<start_of_turn>", "Gemma"},
-        {"<｜User｜>", "DeepSeek"},         {"<|user|>", "Zephyr, Phi or GLM"}, {"<|im_start|>", "an extended ChatML"},
+        {"<|start_header_id|>", "Llama 3"}, {"[INST]", "Llama 2 or Mistral"},
+        {"<start_of_turn>", "Gemma"},       {"<｜User｜>", "an earlier DeepSeek's"},
+        {"<|user|>", "Zephyr, Phi or GLM"}, {"<|im_start|>", "an extended ChatML"},
     };
     for (size_t i = 0; i < WN_COUNT(names); i++)
         if (wn_template_mentions(template, names[i][0])) return names[i][1];
@@ -26,7 +27,7 @@ static const char *foreign_name(const wn_template *template) {
 
 static bool has_markers(const wn_chat_family *family, const wn_gguf *gguf, const wn_tokenizer *tokenizer,
                         winnow_error *error) {
-    for (size_t i = 0; i < WN_COUNT(family->markers); i++)
+    for (size_t i = 0; i < WN_COUNT(family->markers) && family->markers[i]; i++)
         if (wn_tokenizer_marker(tokenizer, family->markers[i]) == WN_NO_TOKEN)
             return WN_FAIL(error, WINNOW_ERROR_FORMAT,
                            "%s: its chat format needs %s, which is no control token there; " ADVICE, wn_gguf_name(gguf),
@@ -36,10 +37,13 @@ static bool has_markers(const wn_chat_family *family, const wn_gguf *gguf, const
 
 bool wn_template_find(const wn_gguf *gguf, const wn_tokenizer *tokenizer, wn_template *template, winnow_error *error) {
     const char *architecture = wn_gguf_string(gguf, "general.architecture");
+    const char *name = wn_gguf_string(gguf, "general.name");
     int64_t start_token = WN_NO_TOKEN;
     wn_gguf_int(gguf, "tokenizer.ggml.bos_token_id", &start_token);
     const char *start = wn_tokenizer_text(tokenizer, (winnow_token)start_token, NULL);
-    *template = (wn_template){.architecture = architecture ? architecture : "",
+    *template = (wn_template){.path = wn_gguf_name(gguf),
+                              .name = name ? name : "",
+                              .architecture = architecture ? architecture : "",
                               .source = wn_gguf_string(gguf, "tokenizer.chat_template"),
                               .start = start ? start : ""};
     for (size_t i = 0; i < WN_COUNT(families); i++) {
@@ -50,14 +54,14 @@ bool wn_template_find(const wn_gguf *gguf, const wn_tokenizer *tokenizer, wn_tem
     if (!template->source)
         return WN_FAIL(error, WINNOW_ERROR_UNSUPPORTED, "%s: has no chat template; " ADVICE, wn_gguf_name(gguf));
     return WN_FAIL(error, WINNOW_ERROR_UNSUPPORTED,
-                   "%s: its chat template (%s) is not supported, only Qwen's and plain ChatML; " ADVICE,
+                   "%s: its chat template (%s) is not supported, only Qwen's, DeepSeek V4's and plain ChatML; " ADVICE,
                    wn_gguf_name(gguf), foreign_name(template));
 }
 
 bool wn_template_render(const wn_template *template, const wn_conversation *conversation, wn_prompt *prompt,
                         winnow_error *error) {
     if (!conversation->count) return WN_FAIL(error, WINNOW_ERROR_ARGUMENT, "the chat has no message to reply to");
-    if ((unsigned)conversation->think > WINNOW_THINK_HIGH)
+    if ((unsigned)conversation->think > WN_THINK_MAX)
         return WN_FAIL(error, WINNOW_ERROR_ARGUMENT, "%d is no level of thinking", (int)conversation->think);
     if (conversation->tools && !json_object_is_type(conversation->tools, json_type_array))
         return WN_FAIL(error, WINNOW_ERROR_ARGUMENT, "the tools must be a JSON array");

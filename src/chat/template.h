@@ -6,6 +6,8 @@
 
 #include "chat/prompt.h"
 
+#define WN_THINK_MAX (WINNOW_THINK_HIGH + 1)
+
 typedef struct wn_tool_call {
     const char *name;
     json_object *arguments; /* an object, or NULL */
@@ -17,17 +19,24 @@ typedef struct wn_message {
     wn_text reasoning; /* of an assistant; `data` is NULL if none was given */
     const wn_tool_call *calls;
     size_t call_count;
+
+    /* DeepSeek's alone. Other formats pass over them. */
+    bool reminder;    /* a system message that stays in its place, such as the date */
+    bool lists_tools; /* the tools and the response format follow this user message, not the system text */
+    const char *task; /* a user message asks for one of the model's quick tasks, such as "title"; or NULL */
 } wn_message;
 
 /* Whether replies from before the last question keep their reasoning. */
 typedef enum wn_preserve { WN_PRESERVE_DEFAULT, WN_PRESERVE_NO, WN_PRESERVE_YES } wn_preserve;
 
 typedef struct wn_conversation {
-    const wn_message *messages;
+    const wn_message *messages; /* with tool results in the order of their calls */
     size_t count;
     json_object *tools; /* an array of {"type": "function", "function": {...}}, or NULL */
     winnow_think think;
     wn_preserve preserve;
+    json_object *response_format; /* a schema for the formats that spell one out, or NULL */
+    bool finished;                /* no reply is wanted, so none is opened */
 } wn_conversation;
 
 typedef struct wn_template wn_template;
@@ -37,19 +46,19 @@ typedef struct wn_chat_family {
     bool (*recognize)(wn_template *template);
     bool (*render)(const wn_template *template, const wn_conversation *conversation, wn_prompt *prompt,
                    winnow_error *error);
-    const char *markers[2];      /* control tokens that it cannot do without */
+    const char *markers[6];      /* control tokens that it cannot do without */
     winnow_sampling sampling[2]; /* from the model card: without thinking, and with */
 } wn_chat_family;
 
-extern const wn_chat_family wn_chat_qwen, wn_chat_chatml;
+extern const wn_chat_family wn_chat_qwen, wn_chat_deepseek, wn_chat_chatml;
 
 /* Borrows from the model's metadata, and needs no freeing. */
 struct wn_template {
     const wn_chat_family *family;
-    const char *architecture;
-    const char *source; /* the Jinja text; NULL if the file has none */
-    const char *start;  /* the text of the start token, or "" */
-    bool thinks;        /* unless told otherwise */
+    const char *path, *name, *architecture; /* of the model; never NULL */
+    const char *source;                     /* the Jinja text; NULL if the file has none */
+    const char *start;                      /* the text of the start token, or "" */
+    bool thinks;                            /* unless told otherwise */
 };
 
 /* Refuses a format that no family writes, by name. */

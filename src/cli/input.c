@@ -8,7 +8,7 @@
 #include "text/text_file.h"
 #include "text/utf8.h"
 
-enum { PATIENCE_MS = 2000 };
+enum { PATIENCE_SECONDS = 3 };
 
 static bool is_piped(void) {
     int mode = fcntl(STDIN_FILENO, F_GETFL); /* it may be closed, or, under nohup, not for reading */
@@ -19,10 +19,14 @@ bool cli_input_exists(const cli_input *input) {
     return input->text || input->file || is_piped();
 }
 
-/* A parent may leave a pipe open that it never writes to. Slow input must not be lost, so we wait, and say so. */
-static void explain_silence(void) {
-    if (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, PATIENCE_MS) == 0)
-        wn_log(WINNOW_LOG_INFO, "waiting for standard input; if none is coming, add </dev/null");
+/* A parent may leave a pipe open that it never writes to, and a prompt from -p must not wait on that for ever. */
+static bool starts_in_time(void) {
+    if (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, PATIENCE_SECONDS * 1000) != 0) return true;
+    wn_log(WINNOW_LOG_WARNING,
+           "going on without standard input, which was silent for %d s; `-f -` waits for slow input, and </dev/null "
+           "skips the wait",
+           PATIENCE_SECONDS);
+    return false;
 }
 
 bool cli_input_read(const cli_input *input, wn_string *text, winnow_error *error) {
@@ -31,10 +35,7 @@ bool cli_input_read(const cli_input *input, wn_string *text, winnow_error *error
     if (words[valid])
         return WN_FAIL(error, WINNOW_ERROR_ARGUMENT, "the text of -p is not UTF-8: byte 0x%02X at offset %zu",
                        (uint8_t)words[valid], valid);
-    if (!file && is_piped()) {
-        explain_silence();
-        file = "-";
-    }
+    if (!file && is_piped() && (!input->text || starts_in_time())) file = "-";
     if (file && !wn_text_file_read(file, text, error)) return false;
     if (text->length && *words) wn_string_add(text, text->data[text->length - 1] == '\n' ? "\n" : "\n\n");
     wn_string_add(text, words);

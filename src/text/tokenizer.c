@@ -43,7 +43,8 @@ static bool read_token(const wn_tokenizer *tokenizer, const wn_gguf *gguf, const
 static bool read_special_tokens(wn_tokenizer *tokenizer, const wn_gguf *gguf, winnow_error *error) {
     static const char *const keys[] = {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id",
                                        "tokenizer.ggml.eom_token_id"};
-    static const char *const names[] = {"<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"};
+    static const char *const names[] = {"<|im_end|>", "<|endoftext|>",   "<|eot_id|>",
+                                        "<|eom_id|>", "<|end_of_text|>", "<｜end▁of▁sentence｜>"};
     wn_vocabulary *vocabulary = &tokenizer->vocabulary;
     for (size_t i = 0; i < vocabulary->marker_count; i++)
         tokenizer->begins_marker[(uint8_t)vocabulary->markers[i].text.data[0]] = true;

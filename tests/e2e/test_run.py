@@ -87,6 +87,20 @@ def test_every_source_of_a_prompt_is_used(winnow, tmp_path):
     assert prompt_tokens(winnow("run", "-m", model, "-p", "<|im_end|>x", "--raw")) == 2
 
 
+def test_silent_input_is_waited_for_only_if_it_is_needed(winnow, tmp_path):
+    command = [winnow.program, "run", "-m", scripted_model(tmp_path, PLAIN)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    *patient, hasty = [
+        subprocess.Popen(command + flags, **pipes) for flags in ([], ["-p", "Hi", "-f", "-"], ["-p", "Hi"])
+    ]
+    assert hasty.wait(60) == 0
+    answer, log = hasty.communicate()
+    assert answer == "Quite so.\n" and "warning: going on without standard input" in log and "-f -" in log
+    time.sleep(0.5)
+    for process, tokens in zip(patient, (4, 8), strict=True):
+        assert f"prefill: {FRAME + tokens} tokens" in process.communicate("late", 60)[1]
+
+
 def test_a_reply_says_why_it_was_cut_short(winnow, tmp_path):
     model = scripted_model(tmp_path, ENDLESS)
     run = winnow("run", "-m", model, "-p", "Go", "-n", 3)

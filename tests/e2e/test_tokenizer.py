@@ -2,21 +2,19 @@
 
 import json
 import os
-import random
-from pathlib import Path
 
 import pytest
 from tokenizers import Tokenizer, pre_tokenizers
 from vocabularies import (
-    FRAGMENTS,
     MARKERS,
     PRE_TOKENIZERS,
+    assert_same_ids,
     drive,
+    hard_texts,
     hub_file,
     metadata,
     oracle,
     plain_ids,
-    random_text,
     write_gguf,
 )
 
@@ -28,25 +26,10 @@ def qwen(tmp_path_factory):
     return write_gguf(tmp_path_factory.mktemp("qwen") / "qwen.gguf", metadata(oracle("qwen35"), "qwen35"))
 
 
-def assert_exact(winnow, model, tokenizer, texts):
-    replies = drive(winnow, model, [{"text": text, "control": True} for text in texts])
-    for text, reply in zip(texts, replies, strict=True):
-        assert reply["ids"] == tokenizer.encode(text).ids, ascii(text[:200])
-
-
-def hard_texts(count):
-    rng = random.Random(2)
-    fragments = [*FRAGMENTS, *MARKERS, "<|im_", "<think"]
-    source = (Path(__file__).parents[2] / "include" / "winnow.h").read_text()
-    runs = [fragment * 70 + tail for fragment in FRAGMENTS for tail in ("", "a")]
-    marks = "a" + "".join(rng.choices("\u0301\u0323\u0307\u0316\u0334", k=200))
-    return [source, marks, *runs, random_text(rng, 20000), *(random_text(rng, 16, fragments) for _ in range(count))]
-
-
 @pytest.mark.parametrize("pre", PRE_TOKENIZERS)
 def test_ids_are_exact(winnow, tmp_path, pre):
     model = write_gguf(tmp_path / "model.gguf", metadata(oracle(pre), pre))
-    assert_exact(winnow, model, oracle(pre), hard_texts(2500))
+    assert_same_ids(winnow, model, oracle(pre), hard_texts(2500))
 
 
 @pytest.mark.parametrize(
@@ -54,7 +37,7 @@ def test_ids_are_exact(winnow, tmp_path, pre):
 )
 def test_real_vocabularies_are_exact(winnow, tmp_path, repository, pre):
     tokenizer = Tokenizer.from_file(hub_file(repository, "tokenizer.json"))
-    assert_exact(winnow, write_gguf(tmp_path / "model.gguf", metadata(tokenizer, pre)), tokenizer, hard_texts(1000))
+    assert_same_ids(winnow, write_gguf(tmp_path / "model.gguf", metadata(tokenizer, pre)), tokenizer, hard_texts(1000))
 
 
 def test_qwens_own_vocabulary_gives_the_recorded_ids(winnow, shared):

@@ -4,6 +4,7 @@ import functools
 import json
 import random
 import subprocess
+from pathlib import Path
 
 import gguf
 import pytest
@@ -131,6 +132,21 @@ def drive(winnow, model, requests):
     replies = [json.loads(line) for line in run.stdout.splitlines()]
     assert len(replies) == len(requests)
     return replies
+
+
+def assert_same_ids(winnow, model, tokenizer, texts):
+    replies = drive(winnow, model, [{"text": text, "control": True} for text in texts])
+    for text, reply in zip(texts, replies, strict=True):
+        assert reply["ids"] == tokenizer.encode(text).ids, ascii(text[:200])
+
+
+def hard_texts(count, markers=MARKERS):
+    rng = random.Random(2)
+    fragments = [*FRAGMENTS, *markers, "<|im_", "<think"]
+    source = (Path(__file__).parents[2] / "include" / "winnow.h").read_text()
+    runs = [fragment * 70 + tail for fragment in FRAGMENTS for tail in ("", "a")]
+    marks = "a" + "".join(rng.choices("\u0301\u0323\u0307\u0316\u0334", k=200))
+    return [source, marks, *runs, random_text(rng, 20000), *(random_text(rng, 16, fragments) for _ in range(count))]
 
 
 @functools.cache

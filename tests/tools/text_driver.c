@@ -1,7 +1,7 @@
 /* Runs the tokenizer and the chat renderers of MODEL, which needs no weights, for tests in Python. Each line of input
  * is a JSON request, and gets one line of JSON back:
- *   {"text", "control"}                                 -> {"ids", "seconds"}
- *   {"messages", "tools", "think", "preserve_thinking"} -> {"ids", "text", "boundaries"}
+ *   {"text", "control"} -> {"ids", "seconds"}
+ *   {"messages", "tools", "response_format", "think", "preserve_thinking", "finished"} -> {"ids", "text", "boundaries"}
  * or {"error"}. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,19 +41,29 @@ static wn_message read_message(json_object *object, wn_tool_call *calls) {
         json_object *function = get(json_object_array_get_idx(get(object, "tool_calls"), i), "function");
         calls[i] = (wn_tool_call){get_text(function, "name").data, get(function, "arguments")};
     }
-    return (wn_message){(winnow_role)get_choice(object, "role", roles), get_text(object, "content"),
-                        get_text(object, "reasoning_content"), calls, count};
+    return (wn_message){.role = (winnow_role)get_choice(object, "role", roles),
+                        .content = get_text(object, "content"),
+                        .reasoning = get_text(object, "reasoning_content"),
+                        .calls = calls,
+                        .call_count = count,
+                        .reminder = get(object, "reminder"),
+                        .lists_tools = get(object, "lists_tools"),
+                        .task = get_text(object, "task").data};
 }
 
 static bool render(const wn_gguf *gguf, const wn_tokenizer *tokenizer, json_object *request, json_object *reply,
                    winnow_tokens *tokens, winnow_error *error) {
-    static const char *const levels[] = {"", "off", "low", "medium", "high", NULL};
+    static const char *const levels[] = {"", "off", "low", "medium", "high", "max", NULL};
     static const char *const preserves[] = {"", "false", "true", NULL};
     wn_message messages[MAX_MESSAGES];
     wn_tool_call calls[MAX_MESSAGES][MAX_CALLS];
-    wn_conversation conversation = {messages, length_of(get(request, "messages"), MAX_MESSAGES), get(request, "tools"),
+    wn_conversation conversation = {messages,
+                                    length_of(get(request, "messages"), MAX_MESSAGES),
+                                    get(request, "tools"),
                                     (winnow_think)get_choice(request, "think", levels),
-                                    (wn_preserve)get_choice(request, "preserve_thinking", preserves)};
+                                    (wn_preserve)get_choice(request, "preserve_thinking", preserves),
+                                    get(request, "response_format"),
+                                    get(request, "finished")};
     for (size_t i = 0; i < conversation.count; i++)
         messages[i] = read_message(json_object_array_get_idx(get(request, "messages"), i), calls[i]);
 

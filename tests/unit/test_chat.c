@@ -95,6 +95,7 @@ static void thinking_is_told_from_text(void **state) {
     check_parse("<think>\n", "one\n\ntwo\n</think>\n\n 你好\n", "one\n\ntwo", " 你好\n");
     check_parse("<think>\n\n</think>\n\n", "a</think>b<think>c", "", "a</think>b<think>c");
     check_parse("so", "<think>\nhm\n</think>\n\nyes", "hm", "yes");
+    check_parse("<think>", "\nhm\n</think>\nyes", "\nhm\n", "\nyes");
     check_parse("so", "\nyes", "", "\nyes");
     check_parse("<think>\n", "quoting </th|ink> here", "quoting </think> here", "");
     check_parse("<think>\n", "cut \xe4\xbd</think>short \xf0", "cut " BAD, "short " BAD);
