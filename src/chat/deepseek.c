@@ -70,8 +70,8 @@ static bool is_preview(const wn_template *template) {
 
 /* What the preview says at `max`, 0731 says at `high`. */
 static const char *effort_sentences(const wn_template *template, winnow_think think) {
-    if (is_preview(template)) return think == WN_THINK_MAX ? effort_absolute : "";
-    return think == WN_THINK_MAX ? effort_beyond : think == WINNOW_THINK_HIGH ? effort_absolute : "";
+    if (is_preview(template)) return think == WINNOW_THINK_MAX ? effort_absolute : "";
+    return think == WINNOW_THINK_MAX ? effort_beyond : think == WINNOW_THINK_HIGH ? effort_absolute : "";
 }
 
 static size_t tool_count(const wn_conversation *conversation) {

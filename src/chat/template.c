@@ -61,7 +61,7 @@ bool wn_template_find(const wn_gguf *gguf, const wn_tokenizer *tokenizer, wn_tem
 bool wn_template_render(const wn_template *template, const wn_conversation *conversation, wn_prompt *prompt,
                         winnow_error *error) {
     if (!conversation->count) return WN_FAIL(error, WINNOW_ERROR_ARGUMENT, "the chat has no message to reply to");
-    if ((unsigned)conversation->think > WN_THINK_MAX)
+    if ((unsigned)conversation->think > WINNOW_THINK_MAX)
         return WN_FAIL(error, WINNOW_ERROR_ARGUMENT, "%d is no level of thinking", (int)conversation->think);
     if (conversation->tools && !json_object_is_type(conversation->tools, json_type_array))
         return WN_FAIL(error, WINNOW_ERROR_ARGUMENT, "the tools must be a JSON array");

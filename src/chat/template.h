@@ -6,8 +6,6 @@
 
 #include "chat/prompt.h"
 
-#define WN_THINK_MAX (WINNOW_THINK_HIGH + 1)
-
 typedef struct wn_tool_call {
     const char *name;
     json_object *arguments; /* an object, or NULL */

@@ -36,6 +36,8 @@ struct wn_sampler {
     /* What is left to draw from. The weights are padded with zeros to whole blocks. */
     float *weights;
     winnow_token *tokens;
+
+    float *block_bests, *block_weights; /* one a block of the vocabulary */
 };
 
 bool wn_sampling_check(const winnow_sampling *sampling, winnow_error *error) {
@@ -61,7 +63,7 @@ bool wn_sampling_check(const winnow_sampling *sampling, winnow_error *error) {
 wn_sampler *wn_sampler_new(const winnow_sampling *sampling, int vocabulary, winnow_error *error) {
     wn_sampler *sampler = wn_sampling_check(sampling, error) ? wn_calloc(1, sizeof *sampler, error) : NULL;
     if (!sampler) return NULL;
-    size_t size = WN_ROUND_UP((size_t)vocabulary, BLOCK);
+    size_t size = WN_ROUND_UP((size_t)vocabulary, BLOCK), blocks = WN_ROUND_UP(size / BLOCK, BLOCK);
     *sampler = (wn_sampler){
         .settings = *sampling,
         .count = vocabulary,
@@ -71,8 +73,12 @@ wn_sampler *wn_sampler_new(const winnow_sampling *sampling, int vocabulary, winn
         .heap = wn_calloc((size_t)WN_MIN(sampling->top_k, vocabulary) + 1, sizeof *sampler->heap, error),
         .weights = wn_calloc(size, sizeof *sampler->weights, error),
         .tokens = wn_calloc(size, sizeof *sampler->tokens, error),
+        .block_bests = wn_calloc(blocks, sizeof *sampler->block_bests, error),
+        .block_weights = wn_calloc(blocks, sizeof *sampler->block_weights, error),
     };
-    if (sampler->history && sampler->adjusted && sampler->heap && sampler->weights && sampler->tokens) return sampler;
+    if (sampler->history && sampler->adjusted && sampler->heap && sampler->weights && sampler->tokens &&
+        sampler->block_bests && sampler->block_weights)
+        return sampler;
     wn_sampler_free(sampler);
     return NULL;
 }
@@ -84,6 +90,8 @@ void wn_sampler_free(wn_sampler *sampler) {
     free(sampler->heap);
     free(sampler->weights);
     free(sampler->tokens);
+    free(sampler->block_bests);
+    free(sampler->block_weights);
     free(sampler);
 }
 
@@ -276,12 +284,49 @@ static int draw(const float *weights, int count, double uniform) {
     return chosen;
 }
 
+static float block_best(const float *scores) {
+    float lanes[LANES], best = -INFINITY;
+    for (int i = 0; i < LANES; i++) lanes[i] = -INFINITY;
+    for (int start = 0; start < BLOCK; start += LANES)
+        for (int i = 0; i < LANES; i++) lanes[i] = WN_MAX(scores[start + i], lanes[i]);
+    for (int i = 0; i < LANES; i++) best = WN_MAX(lanes[i], best);
+    return best;
+}
+
+/* With no filter, only each block's best needs a weight. Propose a block by that weight and a token of it uniformly,
+ * and accept the token by its share of that best. This is exact, and takes at most BLOCK tries on average. */
+static winnow_token draw_unfiltered(wn_sampler *sampler, const float *scores, uint64_t seed) {
+    int count = sampler->count, blocks = WN_CEIL_DIV(count, BLOCK);
+    float *bests = sampler->block_bests, *weights = sampler->block_weights, tail[BLOCK];
+    for (int block = 0; block < count / BLOCK; block++) bests[block] = block_best(scores + block * BLOCK);
+    if (count % BLOCK) {
+        memcpy(tail, scores + count - count % BLOCK, (size_t)(count % BLOCK) * sizeof *tail);
+        pad(tail, count % BLOCK, -INFINITY);
+        bests[blocks - 1] = block_best(tail);
+    }
+    float best = bests[wn_likeliest(bests, blocks)], temperature = sampler->settings.temperature;
+    if (!isfinite(best)) return wn_likeliest(scores, count);
+    weigh(memcpy(weights, bests, (size_t)blocks * sizeof *bests), blocks, best, temperature);
+    for (uint64_t index = 0;; index += 3) {
+        int block = draw(weights, blocks, wn_random_uniform(seed, index));
+        winnow_token token = block * BLOCK + (int)(wn_random(seed, index + 1) % BLOCK);
+        if (token < count && wn_random_uniform(seed, index + 2) <
+                                 power_of_two((scores[token] - bests[block]) * (float)M_LOG2E / temperature))
+            return token;
+    }
+}
+
 winnow_token wn_sampler_pick(wn_sampler *sampler, const float *logits, size_t position) {
     const winnow_sampling *settings = &sampler->settings;
     bool greedy = settings->temperature < COLDEST;
     bool limited = greedy || (settings->top_k > 0 && settings->top_k < sampler->count);
     bool rewards = settings->presence_penalty < 0 || settings->frequency_penalty < 0 || settings->repeat_penalty < 1;
     int count = greedy ? 1 : limited ? settings->top_k : sampler->count;
+    if (!limited && settings->top_p == 1 && settings->min_p == 0) {
+        if (sampler->adjusted_count) score_all(sampler, logits, sampler->weights);
+        return draw_unfiltered(sampler, sampler->adjusted_count ? sampler->weights : logits,
+                               wn_random(settings->seed, position));
+    }
     if (limited && !rewards) {
         select_best(sampler, logits, sampler->count, sampler->heap, count);
     } else {
