@@ -25,9 +25,11 @@ typedef struct numbers {
 static void open_line(const wn_scene *scene, const wn_expectation *output, int row, const uint8_t *bytes,
                       numbers *line) {
     line->bytes = bytes;
-    line->floats = output->latent ? line->latent : (const float *)bytes;
+    line->floats = (const float *)bytes;
     line->count = output->format == WN_AS_SCORES ? scene->candidates(scene, row) : output->cols;
-    if (output->latent) wn_latent_load(output->latent, bytes, line->latent);
+    if (!output->latent) return;
+    wn_latent_load(output->latent, bytes, line->latent);
+    line->floats = line->latent;
 }
 
 static double value_at(const wn_expectation *output, const numbers *line, int col) {
