@@ -1,0 +1,106 @@
+/* Latent attention for a prompt: weaving the table of rows, and the kernel for GPUs without wgmma. */
+#include "backend/cuda/latent/prompt.cuh"
+
+enum { WEAVE_WARPS = 8, STAGES = 2 };
+
+/* A warp for each row of the table. Those before position 0 stay unwritten, and are never read. */
+static __global__ void __launch_bounds__(WEAVE_WARPS *WN_WARP) weave_latents(wn_latent_prompt prompt) {
+    const wn_latent_attention &attention = prompt.attention;
+    wn_latent_format format = attention.latents.format;
+    format.dim = WN_LATENT_DIM, format.rotated = WN_LATENT_ROTATED;
+    int index = wn_grid_warp(), row = index - (attention.window.ring.capacity - 1), block = index - prompt.first_block;
+    wn_row start = attention.window.rows.table[0];
+    wn_kernel_begin();
+    if (start.position + row < 0 || block >= prompt.blocks) return;
+
+    const uint8_t *stored = block >= 0 ? wn_latent_row(&attention.latents, &start, block)
+                                       : wn_ring_part(attention.window, start, 0, -row, 0);
+    if (row >= 0 && block < 0) {
+        wn_make_latent(attention, format, row, start.position + row, wn_own_latent(attention, row));
+        __syncwarp();
+    }
+    wn_latent<> latent = wn_load_latent(format, stored);
+    int lane = wn_lane(), woven = lane / 8 * 8 + lane % 8 / 2 + lane % 2 * 4;
+    uint32_t *to = (uint32_t *)(prompt.table + (size_t)index * WN_LATENT_DIM) + woven;
+#pragma unroll
+    for (int s = 0; s < WN_LATENT_SLOTS; s++) to[WN_WARP * s] = wn_pack_f16(latent.pairs[s].x, latent.pairs[s].y);
+}
+
+struct warp_memory {
+    wn_latent_batch batches[STAGES];
+    wn_traded_scores traded;
+    wn_token_memory token;
+};
+
+WN_DEVICE void stage_batch(const wn_latent_prompt &prompt, warp_memory *shared, wn_latent_slots slots, int batch) {
+    int place = threadIdx.x / 8, slot = batch * WN_PROMPT_BATCH + place;
+    if (batch * WN_PROMPT_BATCH >= slots.count) return;
+    wn_stage_row(prompt, wn_table_row(prompt, blockIdx.x, slots, slot), slot < slots.count,
+                 shared->batches[batch % STAGES], place);
+    wn_copy_commit();
+}
+
+WN_DEVICE void score_batch(const wn_head_registers &heads, wn_half_batch &batch, wn_batch_scores scores) {
+#pragma unroll
+    for (int i = 0; i < WN_HALF_TILES * WN_BATCH_TILES; i++) {
+        int across = i / WN_BATCH_TILES, down = i % WN_BATCH_TILES;
+        uint32_t keys[4];
+        wn_load_transposed(keys, batch, down, across);
+        wn_multiply_tiles(scores[down], heads.queries[across], keys);
+    }
+}
+
+WN_DEVICE void sum_batch(wn_head_registers &heads, wn_half_batch &batch, const wn_batch_scores scores) {
+#pragma unroll
+    for (int down = 0; down < WN_BATCH_TILES; down++) {
+        uint32_t shares[4], values[4];
+        wn_round_tile(shares, scores[down]);
+#pragma unroll
+        for (int across = 0; across < WN_HALF_TILES; across++) {
+            wn_load_right(values, batch, down, across);
+            wn_multiply_tiles(heads.sums[across], shares, values);
+        }
+    }
+}
+
+static __global__ void __launch_bounds__(WN_PROMPT_THREADS, 1) attend_latents_by_warps(wn_latent_prompt prompt) {
+    warp_memory *shared = wn_shared_as<warp_memory>();
+    wn_raw_queries raw;
+    wn_head_registers heads;
+    wn_kernel_begin();
+    wn_load_queries(prompt.attention, blockIdx.x, raw);
+    wn_latent_slots slots = wn_read_slots(prompt, blockIdx.x);
+    stage_batch(prompt, shared, slots, 0);
+    wn_prepare_heads(prompt, blockIdx.x, &shared->token, raw, heads);
+
+    for (int i = 0; i * WN_PROMPT_BATCH < slots.count; i++) {
+        wn_half_batch &batch = wn_own_half(shared->batches + i % STAGES, wn_column_half());
+        wn_batch_scores scores = {};
+        float fades[2];
+        wn_copy_wait<0>();
+        __syncthreads();
+        stage_batch(prompt, shared, slots, i + 1);
+        score_batch(heads, batch, scores);
+        wn_trade_scores(&shared->traded, scores);
+        wn_share_out(heads, scores, slots.count - i * WN_PROMPT_BATCH, fades);
+        wn_fade_sums(heads, fades);
+        sum_batch(heads, batch, scores);
+    }
+    wn_write_heads(prompt.attention, blockIdx.x, &shared->token, heads);
+}
+
+void wn_attend_latents_in_prompt(wn_step step, const wn_latent_attention *attention) {
+    wn_latent_prompt prompt = {*attention, step.first_position};
+    prompt.first_block = attention->window.ring.capacity - 1 + step.rows;
+    prompt.blocks = attention->latents.block ? (step.first_position + step.rows) / attention->latents.block : 0;
+    int table_rows = prompt.first_block + prompt.blocks;
+    prompt.table = (__half *)wn_scratch_take(&step, (size_t)table_rows * WN_LATENT_DIM * sizeof(__half));
+    if (!wn_step_proceed(&step)) return;
+
+    wn_cuda *cuda = wn_cuda_of(step.backend);
+    WN_LAUNCH(cuda, wn_grid(WN_CEIL_DIV(table_rows, WEAVE_WARPS), WEAVE_WARPS * WN_WARP), weave_latents, prompt);
+    wn_cuda_save_ring(cuda, &attention->window);
+    if (cuda->warpgroup_latents) return wn_attend_by_warpgroups(cuda, &prompt);
+    dim3 blocks(step.rows, WN_CEIL_DIV(attention->heads, WN_PROMPT_HEADS));
+    WN_LAUNCH(cuda, wn_grid(blocks, WN_PROMPT_THREADS, sizeof(warp_memory)), attend_latents_by_warps, prompt);
+}
