@@ -1,5 +1,6 @@
 """A GGUF file as two dictionaries that a test can change, and a writer that checks nothing."""
 
+import math
 import struct
 from dataclasses import dataclass
 
@@ -43,6 +44,29 @@ def value(item):
     ) + item.tobytes()
 
 
+def header_start(keys, tensor_count):
+    counts = struct.pack("<IQQ", 3, tensor_count, len(keys))
+    return b"GGUF" + counts + b"".join(text(key) + value(item) for key, item in keys.items())
+
+
+def tensor_entry(name, shape, kind):
+    """All but the offset. The contiguous axis comes first."""
+    return text(name) + struct.pack(f"<I{len(shape)}QI", len(shape), *shape, kind)
+
+
+def write_hollow(path, keys, tensors):
+    """A file of any size whose weights are a hole in the disk. `tensors` are (name, shape, type)."""
+    header, size = header_start(keys, len(tensors)), 0
+    for name, shape, kind in tensors:
+        header += tensor_entry(name, shape, kind) + struct.pack("<Q", size)
+        size += math.prod(gguf.quant_shape_to_byte_shape(shape[::-1], kind))
+        size += -size % ALIGNMENT
+    with path.open("wb") as file:
+        file.write(header)
+        file.truncate(len(header) + -len(header) % ALIGNMENT + size)
+    return path
+
+
 @dataclass
 class Model:
     keys: dict  # strings, lists of strings, and NumPy scalars and arrays
@@ -63,15 +87,22 @@ class Model:
     def copy(self):
         return Model(dict(self.keys), dict(self.tensors))
 
+    def named(self, *endings):
+        names = [name for name in self.tensors if name.endswith(endings)]
+        assert names
+        return names
+
+    def repack(self, kind, *endings):
+        for name in self.named(*endings):
+            self.tensors[name] = Packed.of(self.tensors[name], kind)
+
     def write(self, path, last_alignment=ALIGNMENT):
         """The last tensor starts at a multiple of `last_alignment` in the file. With no tensors there is no padding."""
-        header = b"GGUF" + struct.pack("<IQQ", 3, len(self.tensors), len(self.keys))
-        header += b"".join(text(key) + value(item) for key, item in self.keys.items())
-        entries, contents = [], []
+        header, entries, contents = header_start(self.keys, len(self.tensors)), [], []
         for name, tensor in self.tensors.items():
             packed = tensor if isinstance(tensor, Packed) else Packed.of(np.ascontiguousarray(tensor), Type.F32)
             shape = gguf.quant_shape_from_byte_shape(packed.data.shape, packed.type)[::-1]
-            entries.append(text(name) + struct.pack(f"<I{len(shape)}QI", len(shape), *shape, packed.type))
+            entries.append(tensor_entry(name, shape, packed.type))
             contents.append(packed.data.tobytes())
         header_bytes = len(header) + sum(len(entry) + 8 for entry in entries)
         padding, data = -header_bytes % ALIGNMENT if entries else 0, bytearray()

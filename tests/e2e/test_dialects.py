@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tiny_models
 from editable_gguf import Model, Packed, Type
+from model_checks import assert_close, refuse
 
 IDS = tiny_models.token_ids()[:100]  # well past the indexer's budget
 LAYERS, ATTENTION_LAYER = 6, 2
@@ -33,17 +34,11 @@ def expected(original, logits, tmp_path_factory):
     return logits(original.write(tmp_path_factory.mktemp("plain") / "model.gguf"))
 
 
-def named(model, *endings):
-    names = [name for name in model.tensors if name.endswith(endings)]
-    assert names
-    return names
-
-
 # ---- Dialects ----
 
 
 def join(model, joined, *parts):
-    for first in named(model, f".{parts[0]}.weight"):
+    for first in model.named(f".{parts[0]}.weight"):
         block = first.removesuffix(f"{parts[0]}.weight")
         matrices = [model.tensors.pop(f"{block}{part}.weight") for part in parts]
         model.tensors[f"{block}{joined}.weight"] = np.concatenate(matrices, axis=-2)
@@ -70,7 +65,7 @@ def list_recurrent_layers(model):
 
 
 def shape_gains_by_stream(model):
-    for name in named(model, "hc_norm.weight", "n_norm.weight", "_key.weight", "_query.weight", "norm_conv.weight"):
+    for name in model.named("hc_norm.weight", "n_norm.weight", "_key.weight", "_query.weight", "norm_conv.weight"):
         if model.tensors[name].ndim == 1:
             model.tensors[name] = model.tensors[name].reshape(4, -1)
 
@@ -125,30 +120,17 @@ def test_split_with_an_empty_first_part(model, logits, expected, tmp_path):
     np.testing.assert_array_equal(logits(paths[2]), expected)
 
 
-def repack(model, kind, *endings):
-    for name in named(model, *endings):
-        model.tensors[name] = Packed.of(model.tensors[name], kind)
-
-
-def assert_close(winnow, path, plain_path):
-    """Other tensor types take other kernels, which may round and sum differently."""
-    expected = winnow.logits(plain_path, IDS, "--precise", last=48)
-    for flags in [[], ["--decode", 48]]:
-        assert tiny_models.row_errors(winnow.logits(path, IDS, "--precise", *flags, last=48), expected).max() <= 2e-5
-        assert np.median(tiny_models.row_errors(winnow.logits(path, IDS, *flags, last=48), expected)) <= 4e-2
-
-
 HYPER_CONNECTIONS = ("_down.weight", "_up.weight", "_inject.weight")
 
 
 def test_gsq(winnow, model, tmp_path):
     plain = model.write(tmp_path / "plain.gguf")
-    repack(model, Type.BF16, *HYPER_CONNECTIONS, "ssm_alpha.weight", "ssm_beta.weight")
-    repack(model, Type.BF16, "ffn_gate_inp.weight", "ffn_gate_inp_shexp.weight")
-    repack(model, Type.F16, "ple_conv1d.weight")
+    model.repack(Type.BF16, *HYPER_CONNECTIONS, "ssm_alpha.weight", "ssm_beta.weight")
+    model.repack(Type.BF16, "ffn_gate_inp.weight", "ffn_gate_inp_shexp.weight")
+    model.repack(Type.F16, "ple_conv1d.weight")
     assert model.tensors["blk.0.ffn_gate_inp_shexp.weight"].data.ndim == 1
     paths = model.write_parts(tmp_path, [[name for name in model.tensors if name != TABLE], [TABLE]])
-    assert_close(winnow, paths[0], plain)
+    assert_close(winnow, IDS, paths[0], plain)
 
 
 def random_q2_k(shape, random):
@@ -161,12 +143,12 @@ def random_q2_k(shape, random):
 def test_ds4(winnow, model, tmp_path):
     plain, random = model.copy(), np.random.RandomState(2)
     hidden = int(model.keys["qwen4exp.expert_feed_forward_length"])
-    for name in named(model, "ffn_down_exps.weight"):
+    for name in model.named("ffn_down_exps.weight"):
         model.tensors[name] = random_q2_k(model.tensors[name].shape[:2], random)  # the padding is not zero
         plain.tensors[name] = model.tensors[name].values()[..., :hidden]
     add_draft_block(model)
     widen_integers(model)
-    repack(model, Type.F16, *HYPER_CONNECTIONS)
+    model.repack(Type.F16, *HYPER_CONNECTIONS)
     rows, columns = model.tensors[TABLE].shape
     model.tensors[TABLE] = Packed.of(model.tensors.pop(TABLE), Type.BF16)
     del model.keys["qwen4exp.rope.dimension_sections"]
@@ -177,7 +159,9 @@ def test_ds4(winnow, model, tmp_path):
         "qwen4exp.ple.row_dimension": np.uint32(columns),
         "qwen4exp.ple.seed": np.uint64(1234),
     }
-    assert_close(winnow, model.write(tmp_path / "ds4.gguf", last_alignment=65536), plain.write(tmp_path / "plain.gguf"))
+    assert_close(
+        winnow, IDS, model.write(tmp_path / "ds4.gguf", last_alignment=65536), plain.write(tmp_path / "plain.gguf")
+    )
 
 
 # ---- Refusals ----
@@ -185,14 +169,7 @@ def test_ds4(winnow, model, tmp_path):
 
 @pytest.fixture
 def refusal(winnow, tmp_path):
-    def run(model):
-        path, ids = model.write(tmp_path / "bad.gguf"), tmp_path / "ids"
-        ids.write_text("1 2 3")
-        line = winnow.fails("logits", "-m", path, "--ids", ids, "--out", tmp_path / "out.npy")
-        assert str(path) in line
-        return line.replace(str(path), "")
-
-    return run
+    return lambda model: refuse(winnow, model.write(tmp_path / "bad.gguf"))
 
 
 @pytest.mark.parametrize("kept", [(), ("token_embd.weight", "output.weight")], ids=["shared", "self-contained"])

@@ -1,12 +1,12 @@
 """A file with the keys and tensors of the published UD-Q4_K_XL, at full size, whose weights are a hole in the disk."""
 
-import csv
 import json
 import subprocess
 
-import gguf
 import numpy as np
 import pytest
+from editable_gguf import Type, write_hollow
+from model_checks import axes, read_table
 
 INTEGERS = {
     "block_count": 48,
@@ -47,12 +47,8 @@ def vectors(shared):
 
 @pytest.fixture(scope="module")
 def hollow_model(shared, vectors, tmp_path_factory):
-    path = tmp_path_factory.mktemp("published") / "hollow.gguf"
-    writer = gguf.GGUFWriter(path, "qwen4exp")
-    for name, value in INTEGERS.items():
-        writer.add_uint32(f"qwen4exp.{name}", value)
-    writer.add_float32("qwen4exp.attention.layer_norm_rms_epsilon", 1e-6)
-    writer.add_float32("qwen4exp.rope.freq_base", 1e7)
+    keys = {name: np.uint32(value) for name, value in INTEGERS.items()}
+    keys |= {"attention.layer_norm_rms_epsilon": np.float32(1e-6), "rope.freq_base": np.float32(1e7)}
     arrays = {
         "attention.compress_ratios": [0, 0, 0, 4] * 12,
         "ple.layers": [1],
@@ -60,20 +56,11 @@ def hollow_model(shared, vectors, tmp_path_factory):
         "ple.head_offsets": vectors["head_offsets"],
         "ple.head_vocab_sizes": vectors["head_vocab_sizes"],
     }
-    for name, values in arrays.items():
-        writer.add_key_value(f"qwen4exp.{name}", values, gguf.GGUFValueType.ARRAY, gguf.GGUFValueType.UINT64)
-    listing = (shared / "models/qwen3.8-flash-next/tensors-UD-Q4_K_XL.tsv").read_text().splitlines()
-    size = 0
-    for row in csv.DictReader(listing, delimiter="\t"):
-        shape, kind = [int(n) for n in row["ne"].split(",")], gguf.GGMLQuantizationType(int(row["type_id"]))
-        writer.add_tensor_info(row["name"], shape[::-1], np.float32, int(row["bytes"]), kind)
-        size += writer.ggml_pad(int(row["bytes"]), writer.data_alignment)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_ti_data_to_file()
-    writer.close()
-    with path.open("r+b") as file:
-        file.truncate(writer.ggml_pad(path.stat().st_size, writer.data_alignment) + size)
+    keys |= {name: np.array(values, np.uint64) for name, values in arrays.items()}
+    keys = {"general.architecture": "qwen4exp"} | {f"qwen4exp.{name}": value for name, value in keys.items()}
+    rows = read_table(shared / "models/qwen3.8-flash-next/tensors-UD-Q4_K_XL.tsv")
+    tensors = [(row["name"], axes(row["ne"]), Type[row["type"]]) for row in rows]
+    path = write_hollow(tmp_path_factory.mktemp("published") / "hollow.gguf", keys, tensors)
     yield path
     path.unlink()
 

@@ -2,13 +2,12 @@
 
 import functools
 
-import numpy as np
 import pytest
 import tiny_models
+from model_checks import PRECISE, assert_within
 from tiny_models import row_errors
 
 IDS = tiny_models.token_ids()
-PRECISE = 2e-5  # for every row
 
 # The median and the 90th percentile of the rows' errors. A near tie in a router or the indexer may flip, and move a
 # few rows much further. Each rounding to 8 bits costs about 0.5%, and a layer has about ten of them.
@@ -47,11 +46,6 @@ def logits(architecture, recorded, winnow, tmp_path_factory):
         return winnow.logits(model, IDS, *flags, last=len(recorded))
 
     return run
-
-
-def assert_within(logits, expected, bounds):
-    median, p90 = np.percentile(row_errors(logits, expected), [50, 90])
-    assert median <= bounds[0] and p90 <= bounds[1]
 
 
 @pytest.mark.parametrize("pieces", PIECES)

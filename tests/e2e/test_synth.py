@@ -1,6 +1,5 @@
 """Synthetic models: their geometry, weights and vocabulary, and the files that `winnow synth` writes."""
 
-import csv
 from collections import Counter
 
 import gguf
@@ -9,6 +8,7 @@ import numpy as np
 import pytest
 import tokenizers
 from gguf_bytes import dump, tensor_list, tensor_values
+from model_checks import axes, read_table
 
 MIXES = ["q2_0", "iq3_s", "q4_k_xl"]
 TABLE = "per_layer_token_embd.weight"
@@ -27,11 +27,10 @@ def tiny_keys(winnow, tmp_path_factory):
 
 def test_q4_k_xl_has_the_published_tensors(winnow, shared):
     ours = tensor_list(winnow, "synth:qwen3.8:q4_k_xl")
-    with open(shared / "models/qwen3.8-flash-next/tensors-UD-Q4_K_XL.tsv") as file:
-        published = {
-            row["name"]: ((*map(int, row["ne"].split(",")), 1, 1, 1)[:4], row["type"], int(row["bytes"]))
-            for row in csv.DictReader(file, delimiter="\t")
-        }
+    published = {
+        row["name"]: ((*axes(row["ne"]), 1, 1, 1)[:4], row["type"], int(row["bytes"]))
+        for row in read_table(shared / "models/qwen3.8-flash-next/tensors-UD-Q4_K_XL.tsv")
+    }
     assert ours.pop(TABLE)[1] == published.pop(TABLE)[1]
     assert ours == published
 
@@ -92,9 +91,16 @@ def test_a_written_file_holds_the_weights_of_its_spec(winnow, tmp_path, mix):
         assert np.array_equal(tensor_values(winnow, one, name), tensor_values(winnow, spec, name))
 
 
-@pytest.mark.parametrize("mix", MIXES)
-def test_logits_keep_their_scale_through_48_layers(winnow, mix):
-    logits = winnow.logits(f"synth:qwen3.8-tiny:{mix}:layers=48", range(40), last=40)
+@pytest.mark.parametrize(
+    "spec",
+    [
+        *(f"qwen3.8-tiny:{mix}:layers=48" for mix in MIXES),
+        "deepseek-v4-tiny:q2:layers=43",
+        "deepseek-v4-tiny:mxfp4:layers=43",
+    ],
+)
+def test_logits_keep_their_scale_at_full_depth(winnow, spec):
+    logits = winnow.logits(f"synth:{spec}", range(40), last=40)
     assert 1 < logits.std(axis=1).min() <= logits.std(axis=1).max() < 3
     assert np.abs(np.corrcoef(logits) - np.eye(40)).mean() < 0.3  # tokens have not collapsed into one direction
 
@@ -106,17 +112,36 @@ def test_ngram_hashes_stay_inside_the_table(winnow, tiny_keys):
     assert tiny_keys["winnow.synthetic"] is True
 
 
-def test_the_full_vocabulary_is_a_sound_bpe(winnow):
+QWEN_IDS = {
+    248044: "<|endoftext|>",
+    248046: "<|im_end|>",
+    248056: "<|image_pad|>",
+    248058: "<tool_call>",
+    248069: "</think>",
+}
+DEEPSEEK_IDS = {
+    0: "<｜begin▁of▁sentence｜>",
+    1: "<｜end▁of▁sentence｜>",
+    128803: "<｜User｜>",
+    128804: "<｜Assistant｜>",
+}
+DEEPSEEK_IDS |= {128821: "<think>", 128822: "</think>", 128825: "｜DSML｜", 128828: "<｜latest_reminder｜>"}
+
+
+@pytest.mark.parametrize(
+    ("spec", "size", "ordinary", "real_ids"),
+    [("qwen3.8:q2_0", 248320, slice(0, 248044), QWEN_IDS), ("deepseek-v4:q2", 129280, slice(3, 128000), DEEPSEEK_IDS)],
+)
+def test_the_full_vocabulary_is_a_sound_bpe(winnow, spec, size, ordinary, real_ids):
     tokens, merges = (
-        dump(winnow, "synth:qwen3.8:q2_0", "texts", f"tokenizer.ggml.{name}").decode().split("\n")[:-1]
+        dump(winnow, f"synth:{spec}", "texts", f"tokenizer.ggml.{name}").decode().split("\n")[:-1]
         for name in ["tokens", "merges"]
     )
-    assert len(tokens) == len(set(tokens)) == 248320
-    assert tokens[:256] == sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    real_ids = {44: "<|endoftext|>", 46: "<|im_end|>", 56: "<|image_pad|>", 58: "<tool_call>", 69: "</think>"}
-    assert {n: tokens[248000 + n] for n in real_ids} == real_ids
+    assert len(tokens) == len(set(tokens)) == size
+    assert tokens[ordinary][:256] == sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    assert {n: tokens[n] for n in real_ids} == real_ids
     bpe = tokenizers.models.BPE({token: n for n, token in enumerate(tokens)}, [tuple(m.split(" ")) for m in merges])
-    assert [token for token in tokens[:248044] if len(bpe.tokenize(token)) != 1] == []
+    assert [token for token in tokens[ordinary] if len(bpe.tokenize(token)) != 1] == []
 
 
 def test_the_template_is_chatml_with_thoughts(tiny_keys):
@@ -127,10 +152,45 @@ def test_the_template_is_chatml_with_thoughts(tiny_keys):
     assert template.render(chat, enable_thinking=False) == prompt + "\n</think>\n\n"
 
 
+@pytest.mark.parametrize("mix", ["q2", "mxfp4"])
+def test_deepseek_has_the_published_tensors(winnow, shared, mix):
+    ours = {name: (shape, kind) for name, (shape, kind, _) in tensor_list(winnow, f"synth:deepseek-v4:{mix}").items()}
+    rows = read_table(shared / "models/deepseek-v4-flash/tensors.tsv")
+    assert ours == {row["name"]: ((*axes(row["dims"]), 1, 1, 1)[:4], row[f"ds4_{mix}"]) for row in rows}
+
+
+@pytest.mark.parametrize(("mix", "experts"), [("q2", 77.9), ("mxfp4", 147.2)])
+def test_deepseek_has_the_real_bytes(winnow, mix, experts):
+    tensors = tensor_list(winnow, f"synth:deepseek-v4:{mix}")
+    assert len(tensors) == 1328
+    assert gigabytes(tensors, lambda name: "_exps" in name) == pytest.approx(experts, abs=0.05)
+    assert gigabytes(tensor_list(winnow, f"synth:deepseek-v4-mini:{mix}"), bool) < 0.6
+    assert gigabytes(tensor_list(winnow, f"synth:deepseek-v4-tiny:{mix}"), bool) < 0.01
+
+
+def test_hash_tables_spread_tokens_over_different_experts(winnow):
+    first, second = (
+        tensor_values(winnow, "synth:deepseek-v4:q2", f"blk.{layer}.ffn_gate_tid2eid.weight").astype(int).reshape(-1, 6)
+        for layer in [0, 2]
+    )
+    assert np.diff(np.sort(first), axis=1).min() > 0
+    assert np.bincount(first.ravel()) == pytest.approx(np.full(256, first.size / 256), rel=0.1)
+    assert (first == second).mean() < 0.01
+
+
+def test_deepseeks_template_opens_or_closes_a_thought(winnow):
+    text = dump(winnow, "synth:deepseek-v4-tiny:q2", "texts", "tokenizer.chat_template").decode()
+    chat = {"messages": [{"role": "user", "content": "Hi"}], "add_generation_prompt": True, "bos_token": "^"}
+    assert jinja2.Template(text).render(chat) == "^<｜User｜>Hi<｜Assistant｜></think>"
+    assert jinja2.Template(text).render(chat, enable_thinking=True) == "^<｜User｜>Hi<｜Assistant｜><think>"
+
+
 @pytest.mark.parametrize(
     ("spec", "advice"),
     [
-        ("qwen9:q2_0", "qwen3.8, qwen3.8-mini, qwen3.8-tiny"),
+        ("qwen9:q2_0", "qwen3.8, qwen3.8-mini, qwen3.8-tiny, deepseek-v4, deepseek-v4-mini"),
+        ("deepseek-v4:q2_0", "q2, mxfp4"),
+        ("deepseek-v4:q2:layers=44", "1 to 43"),
         ("qwen3.8", "q2_0, iq3_s, q4_k_xl"),
         ("qwen3.8:q3", "q2_0, iq3_s, q4_k_xl"),
         *[
