@@ -33,6 +33,8 @@ struct wn_tensor {
 
 /* ---- Reading ---- */
 
+#define WN_IS_DEEPSEEK_V41 "is DeepSeek V4.1, a different architecture that is not supported; use DeepSeek V4 Flash"
+
 /* Opens a file, with all its parts if it is any part of a split model. Checks every extent; touches no weights. */
 wn_gguf *wn_gguf_open(const char *path, winnow_error *error);
 

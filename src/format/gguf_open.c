@@ -165,6 +165,10 @@ static bool map_other_parts(wn_gguf *gguf, const char *path, winnow_error *error
 }
 
 static bool read_tensors(wn_gguf *gguf, winnow_error *error) {
+    /* Its tables have a type of their own, and the advice to try another quantization would waste 300 GB. */
+    const char *architecture = wn_gguf_string(gguf, "general.architecture");
+    if (architecture && wn_starts_with(architecture, "deepseek41"))
+        return WN_FAIL(error, WINNOW_ERROR_UNSUPPORTED, "%s: " WN_IS_DEEPSEEK_V41, wn_gguf_name(gguf));
     for (size_t i = 0; i < gguf->part_count; i++)
         if (!wn_gguf_part_read_tensors(&gguf->parts[i], gguf, error)) return fail_in(&gguf->parts[i], error);
     int64_t found = (int64_t)gguf->tensor_count, stated = int_or(gguf->parts, "split.tensors.count", found);

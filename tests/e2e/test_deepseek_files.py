@@ -163,11 +163,15 @@ def refusal(winnow, tmp_path):
     return lambda model, *flags, **options: refuse(winnow, model.write(tmp_path / "bad.gguf"), *flags, **options)
 
 
-@pytest.mark.parametrize("architecture", ["deepseek41", "deepseek_v41", "deepseek4"])
-def test_v4_1_is_refused_by_name(model, refusal, architecture):
+@pytest.mark.parametrize(
+    ("architecture", "table"),
+    [("deepseek41", Type.I8), ("deepseek41", None), ("deepseek_v41", None), ("deepseek4", Type.F16)],
+)
+def test_v4_1_is_refused_by_name(model, refusal, architecture, table):
+    """ds4 stores its Engram tables as I8, a type that winnow lacks."""
     model.keys["general.architecture"] = architecture
-    if architecture == "deepseek4":
-        model.tensors["blk.1.engram_wkv.weight"] = np.ones((4, WIDTH), np.float32)
+    if table is not None:
+        model.tensors["blk.1.engram_embd.weight"] = Packed(table, np.zeros((4, 264), np.uint8))
     assert "V4.1" in refusal(model)
 
 
