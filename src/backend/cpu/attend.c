@@ -10,7 +10,7 @@ static const float *query_of(const wn_attend_op *op, int row, int head) {
 void wn_attend_query(wn_head_preparer *preparer, const wn_step *step, const wn_attend_op *op, int row, int head,
                      float *out) {
     wn_prepare_head(preparer, query_of(op, row, head), wn_step_row(step, row)->position, out);
-    preparer->kernels->scale(out, NULL, 1 / sqrtf((float)op->kv.dim), op->kv.dim, out);
+    wn_kernels_of(step)->scale(out, NULL, 1 / sqrtf((float)op->kv.dim), op->kv.dim, out);
 }
 
 void wn_attend_finish(const wn_step *step, const wn_attend_op *op, int row, int head, const float *sums, float total) {

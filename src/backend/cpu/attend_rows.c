@@ -1,11 +1,11 @@
 /* Attention one row at a time, for decoding and for rows with their own choice of blocks. The heads that share a cache
- * head read its cells together. In decoding a row's cells are cut into parts, by their number alone, for threads to
- * share. */
+ * head read its cells together. */
 #include <string.h>
 
 #include "backend/cpu/attention.h"
+#include "backend/cpu/softmax.h"
 
-enum { MAX_PARTS = 16, SMALLEST_PART = 128 };
+enum { MAX_PARTS = 16, PART_UNIT = 2 * WN_SLAB };
 
 /* The cells of listed blocks, then those from `tail` to the row's own. */
 typedef struct cell_list {
@@ -21,12 +21,6 @@ typedef struct rows_job {
     float *partials; /* decoding only: [rows][kv.heads][parts] */
 } rows_job;
 
-/* A softmax over some cells, for each head of a group. */
-typedef struct partial {
-    float *sums; /* [group][dim] */
-    float *most, *total;
-} partial;
-
 typedef struct rows_work {
     float *queries, *scores; /* [group][dim], [group][WN_SLAB] */
     float *widened;          /* [WN_SLAB][dim], for an int8 cache */
@@ -34,12 +28,7 @@ typedef struct rows_work {
 } rows_work;
 
 static size_t partial_floats(const rows_job *job) {
-    return (size_t)job->group * job->op->kv.dim + WN_ROUND_UP(2 * job->group, 16);
-}
-
-static partial partial_at(const rows_job *job, float *start) {
-    float *most = start + job->group * job->op->kv.dim;
-    return (partial){start, most, most + job->group};
+    return wn_partial_floats(job->group, job->op->kv.dim);
 }
 
 static size_t work_floats(const rows_job *job) {
@@ -64,8 +53,7 @@ static cell_list list_cells(const rows_job *job, int row) {
 }
 
 static int part_size(const rows_job *job, const cell_list *list) {
-    if (!job->partials) return list->count;
-    return WN_MAX(SMALLEST_PART, WN_ROUND_UP(WN_CEIL_DIV(list->count, MAX_PARTS), WN_SLAB));
+    return job->partials ? wn_part_size(list->count, MAX_PARTS, PART_UNIT) : list->count;
 }
 
 /* Up to WN_SLAB of a list's cells. */
@@ -121,7 +109,7 @@ static wn_float_rows rows_of(const reader *r, const chunk *cells, size_t plane, 
 
 /* The values are prefetched while the keys are read, and the next keys while the values are. */
 static void attend_chunk(const reader *r, const chunk *cells, const chunk *next, const float *const *queries,
-                         partial sofar) {
+                         wn_partial sofar) {
     const wn_cpu_kernels *kernels = wn_kernels_of(r->job->step);
     const wn_kv_layout *kv = &r->job->op->kv;
     int group = r->job->group, dim = kv->dim;
@@ -142,12 +130,6 @@ static void attend_chunk(const reader *r, const chunk *cells, const chunk *next,
     kernels->mix_floats(&rows, r->work.scores, group, sofar.sums);
 }
 
-static void finish(const rows_job *job, int row, int head, partial whole) {
-    for (int h = 0; h < job->group; h++)
-        wn_attend_finish(job->step, job->op, row, head * job->group + h, whole.sums + h * job->op->kv.dim,
-                         whole.total[h]);
-}
-
 static void attend_part(void *context, int item, int thread) {
     const rows_job *job = context;
     const wn_attend_op *op = job->op;
@@ -157,7 +139,8 @@ static void attend_part(void *context, int item, int thread) {
     if (first >= end) return;
 
     reader r = {job, wn_step_row(job->step, row), head, list, work_of(job, thread)};
-    partial sofar = partial_at(job, job->partials ? job->partials + item * partial_floats(job) : r.work.partial);
+    wn_partial sofar =
+        wn_partial_at(job->partials ? job->partials + item * partial_floats(job) : r.work.partial, job->group, dim);
     memset(sofar.sums, 0, partial_floats(job) * sizeof(float));
     wn_head_preparer preparer;
     wn_head_preparer_start(&preparer, job->step, &op->prep, dim);
@@ -174,28 +157,21 @@ static void attend_part(void *context, int item, int thread) {
         if (more) find_chunk(&r, first + WN_SLAB, end, &chunks[!now]);
         attend_chunk(&r, &chunks[now], &chunks[now ^ more], queries, sofar);
     }
-    if (!job->partials) finish(job, row, head, sofar);
+    for (int h = 0; !job->partials && h < job->group; h++)
+        wn_attend_finish(job->step, op, row, head * job->group + h, sofar.sums + h * dim, sofar.total[h]);
 }
 
 static void merge_parts(void *context, int item, int thread) {
+    (void)thread;
     const rows_job *job = context;
     int row = item / job->op->kv.heads, dim = job->op->kv.dim;
     cell_list list = list_cells(job, row);
     int parts = WN_CEIL_DIV(list.count, part_size(job, &list));
-    partial found[MAX_PARTS], whole = partial_at(job, work_of(job, thread).partial);
-    for (int p = 0; p < parts; p++)
-        found[p] = partial_at(job, job->partials + (item * job->parts + p) * partial_floats(job));
-    memset(whole.sums, 0, partial_floats(job) * sizeof(float));
+    float sums[WN_MAX_HEAD_DIM], *partials = job->partials + item * job->parts * partial_floats(job);
     for (int h = 0; h < job->group; h++) {
-        float most = -INFINITY;
-        for (int p = 0; p < parts; p++) most = WN_MAX(most, found[p].most[h]);
-        for (int p = 0; p < parts; p++) {
-            float fade = expf(found[p].most[h] - most);
-            wn_kernels_of(job->step)->add_scaled(found[p].sums + h * dim, fade, dim, whole.sums + h * dim);
-            whole.total[h] += fade * found[p].total[h];
-        }
+        float total = wn_merge_partials(wn_kernels_of(job->step), partials, parts, job->group, dim, h, sums).total;
+        wn_attend_finish(job->step, job->op, row, item % job->op->kv.heads * job->group + h, sums, total);
     }
-    finish(job, row, item % job->op->kv.heads, whole);
 }
 
 void wn_attend_rows(const wn_step *caller, const wn_attend_op *op, int first) {

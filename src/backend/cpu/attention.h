@@ -4,12 +4,22 @@
 
 #include "backend/cpu/cpu.h"
 
-/* Prepares heads, and keeps the angles of the last position for the next head. */
-typedef struct wn_head_preparer {
+/* Rotates heads, and keeps the angles of the last position for the next head. */
+typedef struct wn_rotation {
     const wn_cpu_kernels *kernels;
+    const float *frequencies;
+    int pairs, position;
+    bool adjacent;
+    float cosines[WN_MAX_LATENT_DIM / 2], sines[WN_MAX_LATENT_DIM / 2];
+} wn_rotation;
+
+void wn_rotation_start(wn_rotation *rotation, const wn_step *step, wn_ref frequencies, int pairs, bool adjacent);
+void wn_rotate(wn_rotation *rotation, int position, float *values);
+
+typedef struct wn_head_preparer {
     const wn_head_prep *prep;
-    int dim, position;
-    float cosines[WN_MAX_HEAD_DIM / 2], sines[WN_MAX_HEAD_DIM / 2];
+    int dim;
+    wn_rotation rotation;
 } wn_head_preparer;
 
 void wn_head_preparer_start(wn_head_preparer *preparer, const wn_step *step, const wn_head_prep *prep, int dim);
@@ -18,6 +28,9 @@ void wn_prepare_head(wn_head_preparer *preparer, const float *head, int position
 static inline wn_type wn_stored_type(wn_cache_type type) {
     return type == WN_CACHE_F16 ? WN_F16 : WN_F32;
 }
+
+/* As WN_F32, or as WN_F16, saturating. */
+void wn_store_floats(const wn_cpu_kernels *kernels, wn_type type, const float *values, int count, void *to);
 
 /* One head of one position, in the plane at offset `plane` of the row's pages. */
 void wn_load_cell(const wn_cpu_kernels *kernels, const wn_kv_layout *kv, size_t plane, const wn_row *row, int head,

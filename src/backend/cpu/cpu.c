@@ -28,6 +28,12 @@ static wn_backend *open_cpu(const wn_backend_options *options, winnow_error *err
     backend->ops.route = wn_cpu_route;
     backend->ops.experts = wn_cpu_experts;
     backend->ops.sum_experts = wn_cpu_sum_experts;
+    backend->ops.manifold_write = wn_cpu_manifold_write;
+    backend->ops.manifold_read = wn_cpu_manifold_read;
+    backend->ops.compress = wn_cpu_compress;
+    backend->ops.select_latents = wn_cpu_select_latents;
+    backend->ops.top_k = wn_cpu_top_k;
+    backend->ops.attend_latents = wn_cpu_attend_latents;
     backend->device.measure = wn_cpu_measure;
     backend->precise = options->precise;
     int threads = wn_pool_threads(cpu->pool);

@@ -30,11 +30,17 @@ void wn_cpu_ngram_mix(const wn_step *caller, const wn_ngram_mix_op *op);
 void wn_cpu_delta_net(const wn_step *caller, const wn_delta_net_op *op);
 void wn_cpu_append_kv(const wn_step *step, const wn_append_kv_op *op);
 void wn_cpu_append_index(const wn_step *step, const wn_append_index_op *op);
-void wn_cpu_select_blocks(const wn_step *caller, const wn_select_blocks_op *op);
+void wn_cpu_select_blocks(const wn_step *step, const wn_select_blocks_op *op);
 void wn_cpu_attend(const wn_step *caller, const wn_attend_op *op);
 void wn_cpu_route(const wn_step *caller, const wn_route_op *op);
 void wn_cpu_experts(const wn_step *caller, const wn_experts_op *op);
 void wn_cpu_sum_experts(const wn_step *step, const wn_sum_experts_op *op);
+void wn_cpu_manifold_write(const wn_step *step, const wn_manifold_write_op *op);
+void wn_cpu_manifold_read(const wn_step *caller, const wn_manifold_read_op *op);
+void wn_cpu_compress(const wn_step *caller, const wn_compress_op *op);
+void wn_cpu_select_latents(const wn_step *step, const wn_select_latents_op *op);
+void wn_cpu_top_k(const wn_step *step, const wn_top_k_op *op);
+void wn_cpu_attend_latents(const wn_step *caller, const wn_attend_latents_op *op);
 bool wn_cpu_measure(wn_backend *backend, wn_ceilings *ceilings, winnow_error *error);
 
 /* ---- Threads ---- */
@@ -42,6 +48,14 @@ bool wn_cpu_measure(wn_backend *backend, wn_ceilings *ceilings, winnow_error *er
 /* Runs items 0 to count - 1. `cost` is roughly the values that one reads or multiplies: small jobs stay on the caller.
  */
 void wn_cpu_for(const wn_cpu *cpu, int count, size_t cost, wn_task_fn *run, void *context);
+
+/* For an op that needs no scratch: runs each row of the step, with this as the context. */
+typedef struct wn_op_job {
+    const wn_step *step;
+    const void *op;
+} wn_op_job;
+
+void wn_cpu_for_rows(const wn_step *step, const void *op, size_t cost, wn_task_fn *run);
 
 /* Scratch that each thread has to itself. */
 typedef struct wn_per_thread {
@@ -65,10 +79,14 @@ static inline float wn_cpu_softplus(float x) {
     return fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
 }
 
+static inline float wn_cpu_norm_factor(const wn_cpu_kernels *kernels, const float *x, int width, float epsilon) {
+    return 1 / sqrtf(kernels->dot(x, x, width) / (float)width + epsilon);
+}
+
 /* out = N(x; gain), in place or not. */
 static inline void wn_cpu_normalize(const wn_cpu_kernels *kernels, const float *x, const float *gain, int width,
                                     float epsilon, float *out) {
-    kernels->scale(x, gain, 1 / sqrtf(kernels->dot(x, x, width) / (float)width + epsilon), width, out);
+    kernels->scale(x, gain, wn_cpu_norm_factor(kernels, x, width, epsilon), width, out);
 }
 
 /* silu of the causal convolution of up to WN_MAX_DELTA_DIM channels from `first`, for one row after another. */

@@ -220,8 +220,7 @@ static size_t input_row(const wn_batch *batch, int i) {
 void wn_multiply(const wn_cpu *cpu, const wn_slab *slab, const wn_batch *batch, wn_workspace *work, wn_results out) {
     const wn_input *input = batch->input;
     product p = {&cpu->kernels, &cpu->kernels.blocks[slab->type], slab, input->cols, batch->count, work, out};
-    /* A weight of a few rows would leave most of a panel's lanes idle. */
-    bool tiled = batch->tiled && (slab->first > 0 || slab->rows > 2 * WN_QUAD);
+    bool tiled = batch->tiled && !slab->narrow;
     if (batch->count <= 0) return;
     if (input->spans && !is_float(slab->type)) {
         const wn_input_span *x[WN_MAX_BATCH];

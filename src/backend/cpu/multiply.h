@@ -55,12 +55,17 @@ typedef struct wn_slab {
     wn_type type;
     int first, rows; /* within the weight; at most WN_SLAB */
     size_t row_bytes;
+    bool narrow; /* the whole weight would leave most of a panel's lanes idle, so it is never tiled */
 } wn_slab;
 
 /* Up to `rows` rows from `first`, of a weight whose data is at `address`. */
 static inline wn_slab wn_slab_at(const wn_weight *weight, wn_address address, int first, int rows) {
-    return (wn_slab){wn_pointer(address + first * weight->row_bytes), weight->type, first,
-                     WN_MIN(rows, weight->rows - first), weight->row_bytes};
+    return (wn_slab){wn_pointer(address + first * weight->row_bytes),
+                     weight->type,
+                     first,
+                     WN_MIN(rows, weight->rows - first),
+                     weight->row_bytes,
+                     weight->rows <= 2 * WN_QUAD};
 }
 
 static inline wn_slab wn_slab_of(const wn_weight *weight, int first, int rows) {

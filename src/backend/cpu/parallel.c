@@ -36,6 +36,10 @@ void wn_cpu_for(const wn_cpu *cpu, int count, size_t cost, wn_task_fn *run, void
         wn_pool_run(cpu->pool, (int)tasks, run_range, &(job){run, context, count, (int64_t)tasks});
 }
 
+void wn_cpu_for_rows(const wn_step *step, const void *op, size_t cost, wn_task_fn *run) {
+    if (wn_step_proceed(step)) wn_cpu_for(wn_cpu_of(step), step->rows, cost, run, &(wn_op_job){step, op});
+}
+
 wn_per_thread wn_per_thread_take(wn_step *step, size_t bytes) {
     bytes = WN_ROUND_UP(bytes, WN_ALIGN);
     return (wn_per_thread){wn_scratch_take(step, wn_pool_threads(wn_cpu_of(step)->pool) * bytes), bytes};

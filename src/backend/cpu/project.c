@@ -48,6 +48,9 @@ static void project(const wn_step *caller, const wn_project_op *op, bool codes) 
     if (!wn_step_proceed(&step)) return;
     for (int p = 0; p < op->count; p++) rows += op->products[p].weight.rows;
     job.tiling = wn_tiling_of(&step, rows);
+    int threads = wn_pool_threads(wn_cpu_of(&step)->pool);
+    while (!job.tiling.tiled && job.tiling.slab > WN_QUAD && rows / job.tiling.slab < 4 * (threads - 1))
+        job.tiling.slab /= 2;
     for (int p = 0; p < op->count; p++)
         job.slabs += job.groups * WN_CEIL_DIV(op->products[p].weight.rows / job.groups, job.tiling.slab);
     wn_input_quantize(&step, &job.input);

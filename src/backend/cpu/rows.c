@@ -1,19 +1,10 @@
 /* The ops that make one pass over each row. */
 #include "backend/cpu/cpu.h"
 
-typedef struct row_job {
-    const wn_step *step;
-    const void *op;
-} row_job;
-
-static void for_rows(const wn_step *step, const void *op, size_t cost, wn_task_fn *run) {
-    if (wn_step_proceed(step)) wn_cpu_for(wn_cpu_of(step), step->rows, cost, run, &(row_job){step, op});
-}
-
 /* The time goes in fetching rows at random, often from the disk, so the plain decoder serves. */
 static void embed_row(void *context, int row, int thread) {
     (void)thread;
-    const row_job *job = context;
+    const wn_op_job *job = context;
     wn_step step = *job->step;
     wn_embed_op op = *(const wn_embed_op *)job->op;
     size_t first = (size_t)row * op.count;
@@ -27,24 +18,24 @@ static void embed_row(void *context, int row, int thread) {
 }
 
 void wn_cpu_embed(const wn_step *step, const wn_embed_op *op) {
-    for_rows(step, op, (size_t)16 * op->copies * op->count * op->table.cols, embed_row);
+    wn_cpu_for_rows(step, op, (size_t)16 * op->copies * op->count * op->table.cols, embed_row);
 }
 
 static void norm_row(void *context, int row, int thread) {
     (void)thread;
-    const row_job *job = context;
+    const wn_op_job *job = context;
     const wn_norm_op *op = job->op;
     wn_cpu_normalize(wn_kernels_of(job->step), wn_floats(op->x, row, op->width), wn_ref_pointer(op->gain), op->width,
                      op->epsilon, wn_floats(op->out, row, op->width));
 }
 
 void wn_cpu_norm(const wn_step *step, const wn_norm_op *op) {
-    for_rows(step, op, (size_t)4 * op->width, norm_row);
+    wn_cpu_for_rows(step, op, (size_t)4 * op->width, norm_row);
 }
 
 static void write_row(void *context, int row, int thread) {
     (void)thread;
-    const row_job *job = context;
+    const wn_op_job *job = context;
     const wn_hyper_write_op *op = job->op;
     for (size_t stream = (size_t)row * op->streams, end = stream + op->streams; stream < end; stream++)
         wn_kernels_of(job->step)->add_scaled(wn_floats(op->y, row, op->width), *wn_floats(op->shares, stream, 1),
@@ -52,12 +43,12 @@ static void write_row(void *context, int row, int thread) {
 }
 
 void wn_cpu_hyper_write(const wn_step *step, const wn_hyper_write_op *op) {
-    for_rows(step, op, (size_t)2 * op->streams * op->width, write_row);
+    wn_cpu_for_rows(step, op, (size_t)2 * op->streams * op->width, write_row);
 }
 
 static void sum_row(void *context, int row, int thread) {
     (void)thread;
-    const row_job *job = context;
+    const wn_op_job *job = context;
     const wn_sum_experts_op *op = job->op;
     for (size_t choice = (size_t)row * op->used, end = choice + op->used; choice < end; choice++)
         wn_kernels_of(job->step)->add_scaled(wn_floats(op->outputs, choice, op->width),
@@ -66,5 +57,5 @@ static void sum_row(void *context, int row, int thread) {
 }
 
 void wn_cpu_sum_experts(const wn_step *step, const wn_sum_experts_op *op) {
-    for_rows(step, op, (size_t)2 * op->used * op->width, sum_row);
+    wn_cpu_for_rows(step, op, (size_t)2 * op->used * op->width, sum_row);
 }

@@ -3,7 +3,7 @@
 #ifndef WN_BACKEND_CPU_KERNELS_H
 #define WN_BACKEND_CPU_KERNELS_H
 
-#include "format/types.h"
+#include "backend/ops.h"
 
 enum {
     WN_GROUP = 32, /* activations that share a scale */
@@ -81,6 +81,10 @@ typedef struct wn_delta_strip {
     int rows, dim;
 } wn_delta_strip;
 
+typedef struct wn_gated_slot {
+    const float *values, *gates, *biases;
+} wn_gated_slot;
+
 /* Counts of values are multiples of 32 unless said. Floats are stored as WN_F32, WN_F16 or WN_BF16. */
 typedef struct wn_cpu_kernels {
     /* A panel is this many rows, transposed so that each has a lane: [32-bit words][panel]. */
@@ -112,7 +116,6 @@ typedef struct wn_cpu_kernels {
     float (*dot)(const float *a, const float *b, int count);
     void (*scale)(const float *x, const float *gain, float factor, int count, float *out); /* gain may be NULL */
     void (*add_scaled)(const float *x, float factor, int count, float *out);               /* any count */
-    void (*add_positive)(const float *x, int count, float *out);                           /* out += relu(x) */
     void (*clamp)(float low, float high, int count, float *x);                             /* leaves NaN as it is */
     void (*gate)(const float *x, const float *gates, bool silu, int count, float *out);    /* x * (sigmoid or silu) */
     /* silu(sum over taps of weights[tap] * inputs[tap]), with weights [taps][count] */
@@ -120,12 +123,27 @@ typedef struct wn_cpu_kernels {
     void (*angles)(int position, const float *frequencies, int pairs, float *cosines, float *sines); /* any count */
     void (*rotate)(const float *cosines, const float *sines, int pairs, bool adjacent, float *head);
 
+    /* rounding.c */
+    void (*pack_latent)(const wn_latent_format *format, const float *values, uint8_t *packed);
+    void (*unpack_latent)(const wn_latent_format *format, const uint8_t *packed, float *values);
+
+    /* scores.c */
+    /* out[j] = sum over i of weights[i] * relu(products[i][j]), for j < WN_SLAB; no `weights` means ones */
+    void (*sum_positive)(const float *products, const float *weights, int count, float *out);
+    void (*keep_larger)(const float *x, int count, float *out);
+    /* Lists where x >= bar, for any count. Returns how many there are, or more than `room` if they do not fit. */
+    int (*find_at_least)(const float *x, int count, float bar, int room, int32_t *places);
+
     /* mixers.c */
     /* Raises *most to the largest of up to WN_SLAB scores, turns each into exp(score - *most), and sums them. */
     float (*soften)(float *scores, int count, float *most);
     /* The same for scores [cells][panel], from position `first`; rescales the sums so far, [dim][panel], to match. */
     void (*soften_panel)(wn_softmax_panel *state, float *scores, int first, int cells, float *sums, int dim);
     void (*delta_rule)(const wn_delta_strip *strip);
+    /* Channel by channel, the slots' values under the softmax of gates + biases. */
+    void (*blend_slots)(const wn_gated_slot *slots, int count, int dim, float *out);
+    /* One row of wn_manifold_write_op. */
+    void (*mix_streams)(const float *mixing, const float *y, int streams, int width, float *residual);
 } wn_cpu_kernels;
 
 /* Defined by table.c, for the instruction sets of the build's architecture. */

@@ -1,4 +1,4 @@
-/* The inner loops of attention's softmax and of the gated delta rule. */
+/* The inner loops that mix tokens or streams: softmaxes, the gated delta rule, and hyper-connections. */
 #include <math.h>
 
 #include "backend/cpu/kernels/simd.h"
@@ -79,8 +79,43 @@ static void delta_rule(const wn_delta_strip *strip) {
     }
 }
 
+static void blend_slots(const wn_gated_slot *slots, int count, int dim, float *out) {
+    for (int i = 0; i < dim; i += LANES) {
+        floats most = splat(-INFINITY), total = {0}, sum = {0};
+        for (int s = 0; s < count; s++) most = larger(most, load(slots[s].gates + i) + load(slots[s].biases + i));
+        for (int s = 0; s < count; s++) {
+            floats share = exponential(load(slots[s].gates + i) - most + load(slots[s].biases + i));
+            total += share;
+            sum = multiply_add(share, load(slots[s].values + i), sum);
+        }
+        store(out + i, sum / total);
+    }
+}
+
+INLINE void mix_streams_of(int streams, const float *restrict mixing, const float *y, int width,
+                           float *restrict residual) {
+    for (int at = 0; at < width; at += LANES) {
+        floats old[WN_MAX_STREAMS];
+        for (int i = 0; i < streams; i++) old[i] = load(residual + i * width + at);
+        for (int j = 0; j < streams; j++) {
+            floats sum = load(y + at) * mixing[j];
+            for (int i = 0; i < streams; i++) sum = multiply_add(old[i], splat(mixing[(1 + i) * streams + j]), sum);
+            store(residual + j * width + at, sum);
+        }
+    }
+}
+
+static void mix_streams(const float *mixing, const float *y, int streams, int width, float *residual) {
+    if (streams == 4)
+        mix_streams_of(4, mixing, y, width, residual);
+    else
+        mix_streams_of(streams, mixing, y, width, residual);
+}
+
 void FOR_ISA(wn_fill_mixers)(wn_cpu_kernels *kernels) {
     kernels->soften = soften;
     kernels->soften_panel = soften_panel;
     kernels->delta_rule = delta_rule;
+    kernels->blend_slots = blend_slots;
+    kernels->mix_streams = mix_streams;
 }

@@ -12,7 +12,7 @@
 #define WN_EXPAND_JOIN(name, isa) WN_JOIN(name, isa)
 #define FOR_ISA(name) WN_EXPAND_JOIN(name, WN_ISA)
 wn_fill_kernels_fn FOR_ISA(wn_fill_blocks), FOR_ISA(wn_fill_q2_0), FOR_ISA(wn_fill_tiles), FOR_ISA(wn_fill_floats),
-    FOR_ISA(wn_fill_vectors), FOR_ISA(wn_fill_mixers);
+    FOR_ISA(wn_fill_vectors), FOR_ISA(wn_fill_rounding), FOR_ISA(wn_fill_scores), FOR_ISA(wn_fill_mixers);
 
 /* Kernels are specialised by calling such functions with constants. */
 #define INLINE static inline __attribute__((always_inline))
@@ -87,6 +87,10 @@ INLINE floats clamped(floats v, float low, float high) {
 #endif
 
 enum { PANEL = PANEL_VECTORS * LANES, GROUP_VECTORS = WN_GROUP / LANES };
+
+INLINE floats load_int8(const void *from) {
+    return __builtin_convertvector(load_codes(from), floats);
+}
 
 /* Runs TILE(n) over `count` inputs, the largest tiles first; `done` counts those behind. */
 #define OVER_TILES(TILE, largest, count)                                  \

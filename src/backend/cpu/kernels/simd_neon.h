@@ -44,8 +44,12 @@ INLINE floats load_bf16(const uint8_t *from) {
     return (floats)vshll_n_u16((uint16x4_t)vld1_u8(from), 16);
 }
 
-INLINE floats load_int8(const void *from) {
-    return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(load_u32(from))))));
+INLINE ints load_codes(const void *from) {
+    return vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(load_u32(from)))));
+}
+
+INLINE bool any_lane(ints mask) {
+    return vminvq_s32(mask) != 0;
 }
 
 INLINE void store_f16(uint16_t *to, floats v) {

@@ -44,8 +44,12 @@ INLINE floats load_bf16(const uint8_t *from) {
     EACH_LANE(floats, LANES, wn_from_bf16(load_u16(from + 2 * i)));
 }
 
-INLINE floats load_int8(const void *from) {
-    EACH_LANE(floats, LANES, (float)((const int8_t *)from)[i]);
+INLINE ints load_codes(const void *from) {
+    EACH_LANE(ints, LANES, (int32_t)((const int8_t *)from)[i]);
+}
+
+INLINE bool any_lane(ints mask) {
+    return (mask[0] | mask[1] | mask[2] | mask[3]) != 0;
 }
 
 INLINE void store_f16(uint16_t *to, floats v) {

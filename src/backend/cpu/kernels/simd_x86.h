@@ -50,8 +50,12 @@ INLINE __m256i load_half_vector(const void *from) {
     return _mm256_loadu_si256(from);
 }
 
-INLINE floats load_int8(const void *from) {
-    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(load_128(from)));
+INLINE ints load_codes(const void *from) {
+    return (ints)_mm512_cvtepi8_epi32(load_128(from));
+}
+
+INLINE bool any_lane(ints mask) {
+    return _mm512_movepi32_mask((__m512i)mask) != 0;
 }
 
 INLINE void store_f16(uint16_t *to, floats v) {
@@ -66,8 +70,12 @@ INLINE __m128i load_half_vector(const void *from) {
     return load_128(from);
 }
 
-INLINE floats load_int8(const void *from) {
-    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from)));
+INLINE ints load_codes(const void *from) {
+    return (ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from));
+}
+
+INLINE bool any_lane(ints mask) {
+    return _mm256_movemask_ps((__m256)mask) != 0;
 }
 
 INLINE void store_f16(uint16_t *to, floats v) {

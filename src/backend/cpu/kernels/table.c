@@ -6,5 +6,7 @@ void FOR_ISA(wn_fill_kernels)(wn_cpu_kernels *kernels) {
     FOR_ISA(wn_fill_tiles)(kernels);
     FOR_ISA(wn_fill_floats)(kernels);
     FOR_ISA(wn_fill_vectors)(kernels);
+    FOR_ISA(wn_fill_rounding)(kernels);
+    FOR_ISA(wn_fill_scores)(kernels);
     FOR_ISA(wn_fill_mixers)(kernels);
 }

@@ -44,11 +44,6 @@ static void add_scaled(const float *x, float factor, int count, float *out) {
     for (; i < count; i++) out[i] += x[i] * factor;
 }
 
-static void add_positive(const float *x, int count, float *out) {
-    for (int i = 0; i < count; i += LANES)
-        store(out + i, load(out + i) + (floats)((load(x + i) > 0.0f) & load_ints(x + i)));
-}
-
 static void clamp(float low, float high, int count, float *x) {
     for (int i = 0; i < count; i += LANES) store(x + i, clamped(load(x + i), low, high));
 }
@@ -118,7 +113,7 @@ void FOR_ISA(wn_fill_vectors)(wn_cpu_kernels *kernels) {
     kernels->dot = dot;
     kernels->scale = scale;
     kernels->add_scaled = add_scaled;
-    kernels->add_positive = add_positive;
+
     kernels->clamp = clamp;
     kernels->gate = gate;
     kernels->convolve = convolve;
