@@ -27,6 +27,9 @@ target_sources(winnow_kernels PRIVATE ${cuda_sources})
 target_compile_definitions(winnow_kernels PUBLIC WN_WITH_CUDA)
 target_compile_options(winnow_kernels PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.4) # one jump picks a weight type, not a search through far code
+  target_compile_options(winnow_kernels PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--jump-table-density=25>")
+endif()
 target_link_libraries(winnow_kernels PUBLIC CUDA::cudart_static CUDA::cublasLt)
 set_target_properties(winnow_kernels PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}" CUDA_STANDARD 17
                       CUDA_VISIBILITY_PRESET hidden)

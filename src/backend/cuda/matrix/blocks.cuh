@@ -15,6 +15,7 @@ enum wn_coding {
 struct wn_group {
     uint32_t codes[8];         /* a byte a value, in order */
     float scale[2], offset[2]; /* for each half of the group */
+    bool halves;               /* false if both have the same */
     wn_coding coding;
     int centre;
 };
@@ -54,11 +55,31 @@ WN_DEVICE uint32_t byte_of(uint32_t word, int index) {
     return __byte_perm(word, 0, 0x4440 + index);
 }
 
-/* __byte_perm without its masking of the selector, whose nibbles must be below 8. */
+/* __byte_perm without its masking of the selector, where a nibble of 8 or more spreads its byte's top bit. */
 WN_DEVICE uint32_t permute(uint32_t low, uint32_t high, uint32_t selector) {
     uint32_t word;
     asm("prmt.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "r"(selector));
     return word;
+}
+
+/* __funnelshift_r, which the compiler takes for volatile and so would repeat for each group. */
+WN_DEVICE uint32_t funnel(uint32_t low, uint32_t high, unsigned shift) {
+    uint32_t word;
+    asm("shf.r.wrap.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "r"(shift));
+    return word;
+}
+
+/* One instruction for three operands, which the compiler splits if two are constants. TABLE is the result for a = 0xf0,
+ * b = 0xcc and c = 0xaa. */
+enum { AND_OR = 0xea, AND_XOR = 0x6a, OR_XOR = 0x56 };
+template <int TABLE> WN_DEVICE uint32_t logic(uint32_t a, uint32_t b, uint32_t c) {
+    asm("lop3.b32 %0, %1, %2, %3, %4;" : "=r"(a) : "r"(a), "r"(b), "r"(c), "n"(TABLE));
+    return a;
+}
+
+/* d * (a byte of the word - bias), exactly, for a d from f16: as its second byte, the float 2^15 has room for it. */
+WN_DEVICE float scaled_byte(float d, uint32_t word, unsigned index, int bias) {
+    return fmaf(d, __uint_as_float(permute(word, 0x47000000, 0x7404 + 16 * index)), d * -(32768 + bias));
 }
 
 WN_DEVICE uint32_t read_u16(const void *field) {
@@ -70,7 +91,7 @@ WN_DEVICE float read_f16(const void *field) {
 }
 
 /* COUNT words from an address that is a multiple of ALIGN, each shifted down by up to 7 bits; what comes in at the top
- * is arbitrary. Only aligned words that hold a wanted byte are touched. */
+ * is arbitrary. In global memory only aligned words that hold a wanted byte are touched; in shared memory, one more. */
 template <int COUNT, int ALIGN> WN_DEVICE void read_words(uint32_t *words, const void *field, unsigned shift = 0) {
     if constexpr (ALIGN >= 4) {
         const uint32_t *aligned = (const uint32_t *)field;
@@ -93,8 +114,8 @@ template <int COUNT, int ALIGN> WN_DEVICE void read_words(uint32_t *words, const
         const uint32_t *aligned = (const uint32_t *)((const uint8_t *)field - skew);
         uint32_t whole[COUNT + 1];
         WN_EACH(i, COUNT) whole[i] = aligned[i];
-        whole[COUNT] = skew ? aligned[COUNT] : 0;
-        WN_EACH(i, COUNT) words[i] = __funnelshift_r(whole[i], whole[i + 1], 8 * skew + shift);
+        whole[COUNT] = aligned[COUNT - (skew == 0 && !__isShared(field))];
+        WN_EACH(i, COUNT) words[i] = funnel(whole[i], whole[i + 1], 8 * skew + shift);
     }
 }
 
@@ -107,13 +128,14 @@ template <int ALIGN> WN_DEVICE uint32_t read_word(const void *field) {
 /* ---- What several types share ---- */
 
 WN_DEVICE void centred(wn_group *out, int centre, float first_scale, float second_scale) {
-    out->coding = WN_CENTRED, out->centre = centre;
+    out->coding = WN_CENTRED, out->centre = centre, out->halves = true;
     out->scale[0] = first_scale, out->scale[1] = second_scale;
     out->offset[0] = out->offset[1] = 0;
 }
 
 WN_DEVICE void centred(wn_group *out, int centre, float scale) {
     centred(out, centre, scale, scale);
+    out->halves = false;
 }
 
 WN_DEVICE void affine(wn_group *out, int centre, float scale, float offset) {
@@ -141,9 +163,11 @@ template <int WIDTH, int ALIGN> WN_DEVICE void low_bits(wn_group *out, const uin
 /* The same, put above the BELOW bits that the codes have. */
 template <int WIDTH, int BELOW, int ALIGN>
 WN_DEVICE void high_bits(wn_group *out, const uint8_t *bytes, unsigned first) {
-    wn_group high;
-    low_bits<WIDTH, ALIGN>(&high, bytes, first);
-    WN_EACH(i, 8) out->codes[i] += high.codes[i] << BELOW;
+    uint32_t words[8];
+    read_words<8, ALIGN>(words, bytes);
+    WN_EACH(i, 8) {
+        out->codes[i] |= funnel(words[i], words[i], first - BELOW) & each_byte(((1 << WIDTH) - 1) << BELOW);
+    }
 }
 
 template <int ALIGN> WN_DEVICE void split_nibbles(wn_group *out, const uint8_t *qs) {
@@ -162,7 +186,7 @@ template <int ALIGN> WN_DEVICE void look_up_nibbles(wn_group *out, const uint8_t
     WN_EACH(i, 16) table[i / 4] |= (uint32_t)(uint8_t)(values[i] + bias) << 8 * (i % 4);
     read_words<4, ALIGN>(words, qs);
     WN_EACH(i, 4) {
-        uint32_t low = words[i] & 0x77777777, upper = (words[i] >> 1 & 0x44444444) | 0x32103210, found[2];
+        uint32_t low = words[i] & 0x77777777, upper = logic<AND_OR>(words[i] >> 1, 0x44444444, 0x32103210), found[2];
         WN_EACH(half, 2) {
             found[half] = permute(permute(table[0], table[1], low >> 16 * half),
                                   permute(table[2], table[3], low >> 16 * half), upper >> 16 * half);
@@ -184,10 +208,10 @@ template <int ALIGN> WN_DEVICE void iq4_nibbles(wn_group *out, const uint8_t *qs
 WN_DEVICE void k_scales(wn_group *out, int centre, const void *block, unsigned g) {
     uint32_t head[4];
     read_words<4, 16>(head, block);
-    uint32_t scales = g < 4 ? head[1] : (head[3] & each_byte(15)) | (head[1] >> 2 & each_byte(48));
-    uint32_t minima = g < 4 ? head[2] : (head[3] >> 4 & each_byte(15)) | (head[2] >> 2 & each_byte(48));
+    uint32_t scales = g < 4 ? head[1] & each_byte(63) : (head[3] & each_byte(15)) | (head[1] >> 2 & each_byte(48));
+    uint32_t minima = g < 4 ? head[2] & each_byte(63) : (head[3] >> 4 & each_byte(15)) | (head[2] >> 2 & each_byte(48));
     float2 d = wn_unpack_f16(head[0]);
-    affine(out, centre, d.x * bits(scales, 8 * (g % 4), 6), -d.y * bits(minima, 8 * (g % 4), 6));
+    affine(out, centre, scaled_byte(d.x, scales, g % 4, 0), scaled_byte(-d.y, minima, g % 4, 0));
 }
 
 WN_DEVICE float odd_scale(float d, uint32_t s) {
@@ -208,7 +232,7 @@ enum { GRID_CENTRE = 64 };
 /* Word i of the group, from four magnitudes and their signs: 64 - m is (64 + m) xor 127, plus 1. */
 WN_DEVICE void signed_word(wn_group *out, int i, uint32_t magnitudes, uint32_t signs) {
     uint32_t minus = spread_bits(signs);
-    out->codes[i] = ((magnitudes | each_byte(GRID_CENTRE)) ^ minus * 127) + minus;
+    out->codes[i] = logic<OR_XOR>(magnitudes, each_byte(GRID_CENTRE), minus * 127) + minus;
 }
 
 WN_DEVICE void signed_run(wn_group *out, int k, uint64_t magnitudes, uint32_t signs) {
@@ -278,6 +302,7 @@ WN_DEVICE void wn_describe(wn_group *out, const wn_block_q2_k *b, unsigned g) {
     low_bits<2, 4>(out, b->qs + 32 * (g / 4), 2 * (g % 4));
     uint32_t scales = read_u16(b->scales + 2 * g);
     affine(out, 2, 0, 0);
+    out->halves = true;
     WN_EACH(half, 2) {
         out->scale[half] = read_f16(&b->d) * bits(scales, 8 * half, 4);
         out->offset[half] = -read_f16(&b->dmin) * bits(scales, 8 * half + 4, 4);
@@ -287,10 +312,12 @@ WN_DEVICE void wn_describe(wn_group *out, const wn_block_q2_k *b, unsigned g) {
 WN_DEVICE void wn_describe(wn_group *out, const wn_block_q3_k *b, unsigned g) {
     low_bits<2, 2>(out, b->qs + 32 * (g / 4), 2 * (g % 4));
     high_bits<1, 2, 2>(out, b->qh, g);
-    uint32_t low = read_u16(b->scales + 2 * (g % 4)) >> 4 * (g / 4) & 0x0f0f;
-    uint32_t scales = low + 16 * (read_u16(b->scales + 8 + 2 * (g % 2)) >> 2 * (g / 2) & 0x0303);
+    uint32_t words[3];
+    read_words<3, 2>(words, b->scales);
+    uint32_t scales =
+        ((g & 2 ? words[1] : words[0]) >> (g & 4) & each_byte(15)) + 16 * (words[2] >> (g & 6) & each_byte(3));
     float d = read_f16(&b->d);
-    centred(out, 4, d * ((int)(scales & 255) - 32), d * ((int)(scales >> 8) - 32));
+    centred(out, 4, scaled_byte(d, scales, g % 2 * 2, 32), scaled_byte(d, scales, g % 2 * 2 + 1, 32));
 }
 
 WN_DEVICE void wn_describe(wn_group *out, const wn_block_q4_k *b, unsigned g) {
@@ -360,9 +387,10 @@ WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq3_xxs *b, unsigned g)
 WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq3_s *b, unsigned g) {
     uint32_t qs[2], signs = read_word<2>(b->signs + 4 * g), qh = b->qh[g];
     read_words<2, 2>(qs, b->qs + 8 * g);
-    WN_EACH(i, 8) {
-        uint32_t index = byte_of(qs[i / 4], i % 4) | (qh << (8 - i) & 256);
-        signed_word(out, i, __ldg(&iq3_s_grid[index]), bits(signs, 4 * i, 4));
+    WN_EACH(i, 8) { /* the magnitudes are odd, so that an xor alone negates them */
+        uint32_t index = permute(qs[i / 4], spread_bits(bits(qh, i / 4 * 4, 4)), 0xcc40 + 0x11 * (i % 4));
+        uint32_t minus = spread_bits(byte_of(signs >> 4 * (i % 2) & each_byte(15), i / 2));
+        out->codes[i] = logic<OR_XOR>(__ldg(&iq3_s_grid[index]), each_byte(GRID_CENTRE), minus * 126);
     }
     centred(out, GRID_CENTRE, odd_scale(read_f16(&b->d), bits(b->scales[g / 2], 4 * (g % 2), 4)));
 }

@@ -20,6 +20,10 @@ void wn_dense_close(wn_cuda *cuda) {
     if (cuda->matrix->library) cublasLtDestroy(cuda->matrix->library);
 }
 
+static uint32_t alignment_of(const void *pointer) {
+    return 1u << __builtin_ctz((uint32_t)(uintptr_t)pointer | WN_ALIGN);
+}
+
 /* The library counts in columns, so it is asked for the transpose: weights . x^T. */
 void wn_dense_multiply(wn_cuda *cuda, wn_dense_ends ends, int rows, const uint16_t *weights, int outputs,
                        size_t weight_stride, void *workspace) {
@@ -32,7 +36,8 @@ void wn_dense_multiply(wn_cuda *cuda, wn_dense_ends ends, int rows, const uint16
     int32_t transposed = CUBLAS_OP_T;
     uint64_t workspace_bytes = WN_DENSE_WORKSPACE;
     uint32_t reduction = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE; /* in float32, and in a fixed order */
-    uint32_t alignment = (uintptr_t)weights % WN_ALIGN ? 16 : WN_ALIGN;
+    uint32_t a_alignment = alignment_of(weights), b_alignment = alignment_of(ends.x),
+             c_alignment = alignment_of(ends.out);
     float one = 1, kept = ends.result == WN_ADD_F32;
     int found = 0;
 #define WISH(name, value) \
@@ -41,10 +46,13 @@ void wn_dense_multiply(wn_cuda *cuda, wn_dense_ends ends, int rows, const uint16
         check(cuda, cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F)) &&
         check(cuda, cublasLtMatmulDescSetAttribute(&product, CUBLASLT_MATMUL_DESC_TRANSA, &transposed, 4)) &&
         check(cuda, cublasLtMatrixLayoutInit(&a, CUDA_R_16BF, ends.cols, outputs, weight_stride)) &&
-        check(cuda, cublasLtMatrixLayoutInit(&b, CUDA_R_16BF, ends.cols, rows, ends.cols)) &&
+        check(cuda,
+              cublasLtMatrixLayoutInit(&b, CUDA_R_16BF, ends.cols, rows, ends.x_stride ? ends.x_stride : ends.cols)) &&
         check(cuda, cublasLtMatrixLayoutInit(&c, out_type, outputs, rows, ends.out_stride)) &&
         check(cuda, cublasLtMatmulPreferenceInit(&wishes)) && WISH(MAX_WORKSPACE_BYTES, workspace_bytes) &&
-        WISH(REDUCTION_SCHEME_MASK, reduction) && WISH(MIN_ALIGNMENT_A_BYTES, alignment) &&
+        WISH(REDUCTION_SCHEME_MASK, reduction) && WISH(MIN_ALIGNMENT_A_BYTES, a_alignment) &&
+        WISH(MIN_ALIGNMENT_B_BYTES, b_alignment) && WISH(MIN_ALIGNMENT_C_BYTES, c_alignment) &&
+        WISH(MIN_ALIGNMENT_D_BYTES, c_alignment) &&
         check(cuda, cublasLtMatmulAlgoGetHeuristic(library, &product, &a, &b, &c, &c, &wishes, 1, &best, &found)) &&
         check(cuda, found ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED);
 #undef WISH
@@ -111,6 +119,7 @@ void wn_dense_project(const wn_step *caller, const wn_matrix *stack, int count, 
     int outputs = 0;
     for (int i = 0; i < count; i++) outputs += stack[i].rows;
     bool in_place = stack[0].type == WN_BF16 && stack[0].rows == outputs;
+    if (!in_place && count > 1) outputs = WN_ROUND_UP(outputs, WN_DENSE_UNIT);
     int slab_rows = WN_MIN(outputs, WN_MAX(SLAB_VALUES / ends.cols / SLAB_ROW_UNIT, 1) * SLAB_ROW_UNIT);
     void *workspace = wn_scratch_take(&step, WN_DENSE_WORKSPACE);
     uint16_t *slab = (uint16_t *)wn_scratch_take(&step, in_place ? 0 : (size_t)slab_rows * ends.cols * sizeof *slab);

@@ -90,6 +90,7 @@ static __global__ void __launch_bounds__(WN_MAX_EXPERTS)
 struct grouped_job {
     wn_matrix matrices[2]; /* for the two halves of a warp's rows: gate and up, or down twice */
     bool gated;            /* then x has a row for every `used` choices, and `out` is woven and sorted; else x is */
+    float limit;
     int used, groups, slices;
     int panels, panels_per_block, pitch;
     const batch *batches;
@@ -253,7 +254,8 @@ WN_DEVICE void write_panel(const grouped_job *job, const batch *own, const int *
             const float *gate = sums[0][i / 2] + i % 2, *up = sums[1][i / 2] + i % 2;
             int member = i / 2 * 8 + i % 2;
             if (first + member < own->count)
-                out[member * stride] = real ? wn_pack_bf16(wn_silu(gate[0]) * up[0], wn_silu(gate[2]) * up[2]) : 0;
+                out[member * stride] =
+                    real ? wn_pack_bf16(wn_gated(gate[0], up[0], job->limit), wn_gated(gate[2], up[2], job->limit)) : 0;
         }
     } else if (real) {
         WN_EACH(i, BATCH / 4) {
@@ -350,7 +352,7 @@ void wn_grouped_experts(const wn_step *caller, const wn_experts_op *op) {
               wn_as<int32_t>(op->choices), choices, wn_as<wn_expert_slot>(op->slots), sorted, batches, batch_limit);
     WN_LAUNCH(cuda, wn_grid_over((size_t)step.rows * stride / 8), weave_rows, wn_as<float>(op->x), step.rows,
               op->gate.cols, stride, x);
-    grouped_job job = {{gate, up}, true};
+    grouped_job job = {{gate, up}, true, wn_limit_of(op->limit)};
     job.used = op->used, job.batches = batches, job.sorted = sorted, job.x = x, job.out = hidden;
     launch_product(cuda, job, op->gate.cols, batch_limit);
     job.matrices[0] = job.matrices[1] = down;

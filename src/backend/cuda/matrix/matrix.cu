@@ -10,6 +10,7 @@ void wn_cuda_matrix_open(wn_cuda *cuda, const wn_backend_options *options) {
     if (!cuda->matrix) return wn_backend_fail(&cuda->backend, WINNOW_ERROR_MEMORY, "out of memory");
     cuda->matrix->prompt_products = !options->precise && !wn_switched_off(options, "prompt-products");
     cuda->matrix->warpgroups = !wn_switched_off(options, "warpgroup-products");
+    cuda->matrix->bulk_copies = cuda->capability == 90 && !wn_switched_off(options, "bulk-copies");
     wn_dense_open(cuda);
 
     wn_ops *ops = &cuda->backend.ops;
@@ -18,6 +19,8 @@ void wn_cuda_matrix_open(wn_cuda *cuda, const wn_backend_options *options) {
     ops->feed_forward = wn_cuda_feed_forward;
     ops->hyper_write = wn_cuda_hyper_write;
     ops->hyper_read = wn_cuda_hyper_read;
+    ops->manifold_write = wn_cuda_manifold_write;
+    ops->manifold_read = wn_cuda_manifold_read;
     ops->route = wn_cuda_route;
     ops->experts = wn_cuda_experts;
     ops->sum_experts = wn_cuda_sum_experts;

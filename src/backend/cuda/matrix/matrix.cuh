@@ -4,10 +4,12 @@
 
 #include "backend/cuda/cuda.cuh"
 
-#define WN_CUDA_MATRIX_SWITCHES                                                                    \
-    {"prompt-products", "prompts use kernels of their own for products, not those of decoding"}, { \
-        "warpgroup-products", "on Hopper, a prompt's experts use wgmma, not mma.sync"              \
-    }
+/* clang-format off */
+#define WN_CUDA_MATRIX_SWITCHES                                                              \
+    {"prompt-products", "prompts use kernels of their own for products, not those of decoding"}, \
+    {"warpgroup-products", "on Hopper, a prompt's experts use wgmma, not mma.sync"},             \
+    {"bulk-copies", "on Hopper, decoding fetches weights with the copy engine, not cp.async"}
+/* clang-format on */
 
 /* Fills in those ops and `measure`. A failure goes to wn_backend_fail. */
 void wn_cuda_matrix_open(wn_cuda *cuda, const wn_backend_options *options);

@@ -6,7 +6,7 @@
 
 struct wn_cuda_matrix {
     struct cublasLtContext *library;
-    bool prompt_products, warpgroups;
+    bool prompt_products, warpgroups, bulk_copies;
 };
 
 /* ---- The ops ---- */
@@ -16,6 +16,8 @@ void wn_cuda_project(const wn_step *step, const wn_project_op *op);
 void wn_cuda_feed_forward(const wn_step *step, const wn_feed_forward_op *op);
 void wn_cuda_hyper_write(const wn_step *step, const wn_hyper_write_op *op);
 void wn_cuda_hyper_read(const wn_step *step, const wn_hyper_read_op *op);
+void wn_cuda_manifold_write(const wn_step *step, const wn_manifold_write_op *op);
+void wn_cuda_manifold_read(const wn_step *step, const wn_manifold_read_op *op);
 void wn_cuda_route(const wn_step *step, const wn_route_op *op);
 void wn_cuda_experts(const wn_step *step, const wn_experts_op *op);
 void wn_cuda_sum_experts(const wn_step *step, const wn_sum_experts_op *op);
@@ -33,7 +35,7 @@ static inline int wn_staged_pitch(const wn_matrix *matrix, int bytes) {
 }
 
 /* Whether a step's products go to the kernels for many rows, dense.cu and grouped.cu, rather than the thin ones. */
-enum { WN_THIN_PROMPT_ROWS = 24 };
+enum { WN_THIN_PROMPT_ROWS = 16 };
 bool wn_step_is_wide(const wn_step *step);
 
 /* The rehearsal of a wide step also makes room for the longest thin one. */
@@ -49,13 +51,17 @@ bool wn_step_is_wide(const wn_step *step);
 /* ---- thin.cu: a few rows, or any number in float32 ---- */
 
 void wn_thin_project(const wn_step *step, const wn_project_op *op);
+void wn_thin_project_f32(const wn_step *step, const wn_project_op *op);
 void wn_thin_feed_forward(const wn_step *step, const wn_feed_forward_op *op);
 void wn_thin_experts(const wn_step *step, const wn_experts_op *op);
 void wn_thin_hyper_read(const wn_step *step, const wn_hyper_read_op *op);
 
 /* ---- dense.cu: many rows of bf16, through cuBLASLt ---- */
 
-enum { WN_DENSE_WORKSPACE = 16 << 20 };
+enum {
+    WN_DENSE_WORKSPACE = 16 << 20,
+    WN_DENSE_UNIT = 8, /* the library's best kernels need a multiple of this many outputs */
+};
 
 enum wn_dense_result { WN_WRITE_F32, WN_ADD_F32, WN_WRITE_BF16 };
 
@@ -66,6 +72,7 @@ struct wn_dense_ends {
     void *out;
     size_t out_stride;
     wn_dense_result result;
+    size_t x_stride; /* optional */
 };
 
 void wn_dense_open(wn_cuda *cuda);
@@ -78,7 +85,8 @@ void wn_dense_multiply(wn_cuda *cuda, wn_dense_ends ends, int rows, const uint16
 /* The step's rows of x as bf16, in scratch taken from the step. */
 uint16_t *wn_dense_narrow(wn_step *step, const float *x, int cols);
 
-/* The product with `count` matrices, one above the other. */
+/* The product with `count` matrices, one above the other. If there are several, a row of `out` needs room for
+ * arbitrary values up to a whole WN_DENSE_UNIT. */
 void wn_dense_project(const wn_step *step, const wn_matrix *stack, int count, wn_dense_ends ends);
 
 /* ---- grouped.cu: many rows, sorted by expert ---- */
@@ -122,6 +130,29 @@ WN_DEVICE float4 wn_times(float4 a, float b) {
 WN_DEVICE float4 wn_add_share(float4 sum, float share, float4 y) {
     return make_float4(sum.x + __fmul_rn(share, y.x), sum.y + __fmul_rn(share, y.y), sum.z + __fmul_rn(share, y.z),
                        sum.w + __fmul_rn(share, y.w));
+}
+
+WN_DEVICE float4 wn_add_scaled(float4 sum, float factor, float4 a) {
+    return make_float4(fmaf(factor, a.x, sum.x), fmaf(factor, a.y, sum.y), fmaf(factor, a.z, sum.z),
+                       fmaf(factor, a.w, sum.w));
+}
+
+WN_DEVICE float wn_add_products(float sum, float4 a, float4 b) {
+    return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
+}
+
+/* An op's limit as wn_gated takes it. */
+static inline float wn_limit_of(float limit) {
+    return limit > 0 ? limit : INFINITY;
+}
+
+WN_DEVICE float at_most(float value, float limit) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(limit));
+    return value;
+}
+
+WN_DEVICE float wn_gated(float gate, float up, float limit) {
+    return wn_silu(at_most(gate, limit)) * copysignf(at_most(fabsf(up), limit), up);
 }
 
 WN_DEVICE float4 wn_silu4(float4 a) {

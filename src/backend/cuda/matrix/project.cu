@@ -26,13 +26,18 @@ void wn_cuda_embed(const wn_step *step, const wn_embed_op *op) {
 
 static void wide_project(const wn_step *caller, const wn_project_op *op) {
     wn_step step = *caller;
-    int cols = op->products[0].weight.cols;
-    const uint16_t *x = wn_dense_narrow(&step, wn_as<float>(op->x), cols);
-    for (int i = 0; i < op->count; i++) {
-        wn_matrix matrix = wn_matrix_of(&step, &op->products[i].weight);
-        wn_dense_project(&step, &matrix, 1,
-                         {x, cols, wn_as<float>(op->products[i].out), (size_t)matrix.rows,
-                          op->accumulate ? WN_ADD_F32 : WN_WRITE_F32});
+    int cols = op->products[0].weight.cols, groups = WN_MAX(op->groups, 1);
+    const uint16_t *x = wn_dense_narrow(&step, wn_as<float>(op->x), groups * cols);
+    for (const wn_product *product = op->products; product < op->products + op->count; product++) {
+        wn_matrix matrix = wn_matrix_of(&step, &product->weight);
+        wn_dense_ends ends = {
+            x, cols, NULL, (size_t)matrix.rows, op->accumulate ? WN_ADD_F32 : WN_WRITE_F32, (size_t)groups * cols};
+        matrix.rows /= groups;
+        for (int group = 0; group < groups; group++) {
+            ends.out = wn_as<float>(product->out) + group * matrix.rows;
+            wn_dense_project(&step, &matrix, 1, ends);
+            ends.x += cols, matrix.data += (size_t)matrix.rows * matrix.row_bytes;
+        }
     }
 }
 
@@ -42,12 +47,14 @@ void wn_cuda_project(const wn_step *step, const wn_project_op *op) {
 
 /* A row of `products` is gate, up and, if `valved`, the valve. A thread for every 4 hidden values. */
 static __global__ void activate_hidden(const float *products, size_t stride, int rows, int width, bool valved,
-                                       uint16_t *hidden) {
+                                       float limit, uint16_t *hidden) {
     wn_kernel_begin();
     size_t row = wn_item() / (width / 4), column = wn_item() % (width / 4) * 4;
     if (row >= (size_t)rows) return;
     products += row * stride;
-    float4 four = wn_times(wn_silu4(wn_load4(products + column)), wn_load4(products + width + column));
+    float4 gate = wn_load4(products + column), up = wn_load4(products + width + column);
+    float4 four = make_float4(wn_gated(gate.x, up.x, limit), wn_gated(gate.y, up.y, limit),
+                              wn_gated(gate.z, up.z, limit), wn_gated(gate.w, up.w, limit));
     wn_store4(hidden + 4 * wn_item(), wn_times(four, valved ? wn_sigmoid(products[2 * width]) : 1));
 }
 
@@ -64,7 +71,7 @@ static void wide_feed_forward(const wn_step *caller, const wn_feed_forward_op *o
     wn_dense_project(&step, first, 3, {x, op->gate.cols, products, stride});
     if (wn_step_proceed(&step))
         WN_LAUNCH(wn_cuda_of(step.backend), wn_grid_over(rows * width / 4), activate_hidden, products, stride,
-                  step.rows, width, first[2].rows > 0, hidden);
+                  step.rows, width, first[2].rows > 0, wn_limit_of(op->limit), hidden);
     wn_dense_project(
         &step, &down, 1,
         {hidden, width, wn_as<float>(op->out), (size_t)down.rows, op->accumulate ? WN_ADD_F32 : WN_WRITE_F32});

@@ -1,275 +1,202 @@
 /* The one kernel behind every product of a decode step.
  *
- * A block multiplies a few "tiles" of 8 weight rows by a "team" of up to 8 rows of the step. It copies the tiles'
- * packed bytes to shared memory before it waits for the kernel ahead of it, then the team's inputs as bf16. The warps
- * of a tile take its slices in turn, and their sums are added in order. The number of those warps depends on shapes
- * alone, and tensor cores treat each row alike, so a row's result depends on no other row.
+ * A block multiplies a few "tiles" of 8 weight rows by a "team" of up to 4 rows of the step. It starts copying the
+ * tiles' packed bytes to shared memory before it waits for the kernel ahead of it, and then stages the team's inputs.
+ * The warps of a tile take its strides in turn, and their sums are added in order. The number of those warps depends on
+ * shapes alone, so a row's result depends on no other row.
  *
- * A JOB is a struct with a `wn_thin_plan plan`, a constant IN_FLIGHT (the inputs that a thread loads at once) and:
+ * A JOB is a struct with a `wn_thin_plan plan`, a constant PAIRS (true if it may be a feed-forward), and these
+ * functions:
  *
- *     bool begin(job, wn_thin_block *)             may change the team; false ends the block
- *     wn_matrix tile(job, block, index)            the tile's rows, of which there may be none
- *     void staged(job, block)                      the last thing before the wait, for prefetching
- *     float4 input(job, block, member, column)
- *     void finish(job, block)                      reads wn_thin_sum and writes the results */
+ *     bool begin(job, wn_thin_block *)                   may change the team; false ends the block
+ *     wn_thin_tile tile(job, block, index)
+ *     wn_eight input(job, block, member, column)
+ *     T fetch(job, block)                                loads what `finish` needs, early, to hide the delay
+ *     void finish(job, block, T)                         reads wn_thin_sum and writes the results */
 #ifndef WN_BACKEND_CUDA_MATRIX_THIN_CUH
 #define WN_BACKEND_CUDA_MATRIX_THIN_CUH
 
-#include "backend/cuda/matrix/products.cuh"
-#include "backend/cuda/mma.cuh"
-
-enum { WN_TILE_ROWS = 8, WN_TEAM = 8, WN_THIN_MAX_THREADS = 512 };
-
-/* One matrix of a launch. */
-struct wn_thin_part {
-    wn_matrix matrix;
-    int first_block;
-    int split_shift;  /* 1 << split_shift warps share a tile */
-    int tiles;        /* in a block */
-    int chunk, pitch; /* the slices that shared memory holds at a time, and the bytes for a row of them */
-};
-
-struct wn_thin_plan {
-    wn_thin_part parts[WN_MAX_PRODUCTS];
-    int count, cols;
-    int rows, teams;
-    int warps, blocks;            /* blocks for each team */
-    int input_pitch, input_bytes; /* shared memory: the sums, the inputs, then the weights */
-    int shared_bytes;
-};
-
-/* What a launch is for. Tiles come in `bundle`s that must share a block, and rows of the matrices in `repeats`, each a
- * further block. If `paired`, the bundle is a tile each of the first two matrices. */
-struct wn_thin_shape {
-    const wn_matrix *matrices;
-    int count, cols, bundle, repeats;
-    bool paired;
-};
-
-wn_thin_plan wn_thin_make_plan(const wn_step *step, wn_thin_shape shape);
+#include "backend/cuda/matrix/thin_copy.cuh"
+#include "backend/cuda/matrix/thin_multiply.cuh"
 
 struct wn_thin_block {
-    int index, team; /* `index` counts within the part */
-    int part;
-    int members;       /* rows in the team */
-    int first_column;  /* of the weights */
-    const int *listed; /* the team's rows, or NULL for those from team * WN_TEAM */
-    wn_expert_slot slot;
-    float *sums; /* [warps][WN_TEAM][WN_TILE_ROWS], the start of the dynamic shared memory */
+    int part, index; /* `index` counts within the part */
+    int team, members;
+    int warp;         /* the thread's, in a way that tells the compiler that its lanes agree */
+    int first_column; /* of the weights */
     int tiles, split_shift;
+    float *sums; /* [warps][WN_TEAM][WN_TILE_ROWS], the start of the dynamic shared memory */
+
+    /* For thin.cu. */
+    wn_expert_slot slot;
+    int2 first_rows;    /* of the outputs and of the inputs */
+    const int2 *listed; /* or, if set, those of each member */
 };
 
-/* The tile that starts at row `first`, which may be past the last. */
-WN_DEVICE wn_matrix wn_thin_rows(wn_matrix matrix, int first) {
-    matrix.data += (size_t)first * matrix.row_bytes;
-    matrix.rows = min(matrix.rows - first, WN_TILE_ROWS);
-    return matrix;
+struct wn_thin_tile {
+    const wn_thin_part *part;
+    const uint8_t *data; /* of the whole matrix */
+    int first_row;       /* may be past the last */
+};
+
+/* Tile `index` of a block that takes adjacent rows of its part. */
+WN_DEVICE wn_thin_tile wn_thin_plain_tile(const wn_thin_plan *plan, const wn_thin_block *block, int index) {
+    const wn_thin_part *part = &plan->parts[block->part];
+    return {part, part->matrix.data, (block->index * block->tiles + index) * WN_TILE_ROWS};
 }
 
-WN_DEVICE int wn_thin_member(const wn_thin_block *block, int member) {
-    return block->listed ? block->listed[member] : block->team * WN_TEAM + member;
-}
-
-WN_DEVICE float wn_thin_sum(const wn_thin_block *block, int tile, int member, int row) {
-    const float *sums = block->sums + ((tile << block->split_shift) * WN_TEAM + member) * WN_TILE_ROWS + row;
+/* `place` is member * WN_TILE_ROWS + row. */
+WN_DEVICE float wn_thin_sum(const wn_thin_block *block, int tile, int place) {
+    const float *sums = block->sums + (tile << block->split_shift) * WN_WARP + place;
+    if (block->split_shift < 2) return block->split_shift ? sums[0] + sums[WN_WARP] : sums[0];
     float sum = 0;
-#pragma unroll 4
-    for (int split = 0; split < 1 << block->split_shift; split++) sum += sums[split * WN_TEAM * WN_TILE_ROWS];
+#pragma unroll 1
+    for (int split = 0; split < 1 << block->split_shift; split += 4, sums += 4 * WN_WARP)
+        sum += (sums[0] + sums[WN_WARP]) + (sums[2 * WN_WARP] + sums[3 * WN_WARP]);
     return sum;
 }
 
-/* Asks L2 for bytes that will soon be read. */
-WN_DEVICE void wn_prefetch(const void *start, unsigned bytes) {
-#if __CUDA_ARCH__ >= 900
-    unsigned skew = (unsigned)(uintptr_t)start % 16;
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"((const uint8_t *)start - skew),
-                 "r"(WN_ROUND_UP(bytes + skew, 16)));
-#endif
+WN_DEVICE wn_eight wn_load8(const float *from) {
+    return {wn_load4(from), wn_load4(from + 4)};
 }
 
-/* ---- A warp's share of a chunk ---- */
-
-struct thin_work {
-    const uint8_t *weights;  /* the lane's row, from the block that holds the chunk's first group */
-    const uint8_t *inputs;   /* the team's */
-    unsigned first, last;    /* the chunk's groups, counted from that block */
-    int slice, slices, step; /* the warp takes every step-th slice */
-    int members, input_pitch;
+/* The columns that a block has in shared memory. They count from the start of the packed block that holds its first,
+ * so a job's own may start below 0. */
+struct thin_chunk {
+    int first, count, padded;
+    int lead;
 };
 
-/* Lane 4r + t unpacks group t of row r. The order of columns within a product is free, so that group serves as the
- * lane's part of 8 B operands as it lies. Four words of the same columns of member r serve as A for two of them: the
- * upper half of one result is wanted, and the lower half of the other. */
-template <wn_type TYPE> WN_DEVICE void multiply_bf16(const thin_work *work, float upper[4], float lower[4]) {
-    unsigned lane = threadIdx.x % WN_WARP;
-    const uint8_t *inputs = work->inputs + lane / 4 * work->input_pitch + lane % 4 * 16;
-    uint32_t x[4][4] = {};
+/* A warp's next 256 inputs. */
+struct input_cursor {
+    unsigned member, column;
+};
+
+WN_DEVICE input_cursor advance(input_cursor at, unsigned by, unsigned columns) {
 #pragma unroll 1
-    for (int slice = work->slice; slice < work->slices; slice += work->step) {
-        uint32_t pairs[16];
-        wn_unpack_bf16<TYPE>(work->weights, min(work->first + 4 * slice + lane % 4, work->last), pairs);
-        WN_EACH(i, 4) {
-            if (lane / 4 < work->members) read_words<4, 16>(x[i], inputs + slice * WN_SLICE * 2 + i * 64);
-            wn_mma_bf16(upper, x[i], pairs[4 * i], pairs[4 * i + 2]);
-            wn_mma_bf16(lower, x[i], pairs[4 * i + 1], pairs[4 * i + 3]);
-        }
-    }
+    for (at.column += by; at.column >= columns; at.column -= columns) at.member++;
+    return at;
 }
 
-/* Leaves the sums where multiply_bf16 does. */
-WN_DEVICE void multiply_f32(int type, const thin_work *work, float upper[4]) {
-    unsigned lane = threadIdx.x % WN_WARP;
-    for (int slice = work->slice; slice < work->slices; slice += work->step) {
-        float values[WN_GROUP];
-        wn_unpack_f32(type, work->weights, min(work->first + 4 * slice + lane % 4, work->last), values);
-#pragma unroll 1
-        for (int member = 0; member < work->members; member++) {
-            const float *x = (const float *)(work->inputs + member * work->input_pitch) + slice * WN_SLICE;
-            float sum = 0;
-            WN_EACH(i, WN_GROUP / 4) {
-                float4 four = wn_load4(x + 16 * i + lane % 4 * 4);
-                const float *w = values + 4 * i;
-                sum = fmaf(w[3], four.w, fmaf(w[2], four.z, fmaf(w[1], four.y, fmaf(w[0], four.x, sum))));
-            }
-            sum = wn_warp_sum<4>(sum);
-            WN_EACH(i, 2) {
-                float of_row = __shfl_sync(WN_ALL_LANES, sum, 4 * (lane % 4 * 2 + i));
-                if (lane / 4 == member) upper[i] += of_row;
-            }
-        }
-    }
+WN_DEVICE unsigned lane_column(input_cursor at) {
+    return at.column + threadIdx.x % WN_WARP * 8;
 }
 
-/* ---- Staging ---- */
-
-/* Bytes `start` to `end` of the tile's rows, which its warps take in turn. */
-WN_DEVICE void stage_weights(const wn_matrix *tile, uint8_t *staged, int pitch, int split, int splits, unsigned start,
-                             unsigned end) {
-#pragma unroll 1
-    for (int row = split; row < tile->rows; row += splits) {
-        const uint8_t *from = tile->data + (size_t)row * tile->row_bytes + start;
-        unsigned skew = (unsigned)(uintptr_t)from % 16;
-#pragma unroll 1
-        for (unsigned at = threadIdx.x % WN_WARP * 16; at < skew + end - start; at += WN_WARP * 16)
-            wn_copy_async(staged + row * pitch + at, from - skew + at);
-    }
-    wn_copy_commit();
+template <typename JOB>
+WN_DEVICE wn_eight input_at(const JOB *job, const wn_thin_block *block, thin_chunk chunk, input_cursor at) {
+    unsigned column = chunk.first - chunk.lead + lane_column(at);
+    if (at.member >= block->members || lane_column(at) >= chunk.count || column >= job->plan.cols) return {};
+    return input(job, block, at.member, column);
 }
 
-/* A warp loads a slice of a member at a time. Within a slice, the groups' 16-byte pieces alternate, so that the four
- * lanes of a row read adjacent ones. Columns past the last are zeros. */
+/* `values` are those at the cursor. Each further eight is loaded while the one before it is stored. */
 template <bool PRECISE, typename JOB>
-WN_DEVICE void stage_inputs(const JOB *job, const wn_thin_block *block, uint8_t *staged, int first_slice, int slices) {
-    const wn_thin_plan *plan = &job->plan;
-    unsigned lane = threadIdx.x % WN_WARP, reciprocal = 0xffffu / slices + 1;
-    int count = block->members * slices;
-    staged += PRECISE ? lane % 8 * 64 + lane / 8 * 16 : lane / 2 % 4 * 64 + lane / 8 * 16 + lane % 2 * 8;
+WN_DEVICE void stage_inputs(const JOB *job, const wn_thin_block *block, thin_chunk chunk, input_cursor at,
+                            wn_eight values, uint8_t *inputs) {
+    const wn_thin_part *first = &job->plan.parts[block->part], *last = first;
+    if (JOB::PAIRS && block->part == 0 && job->plan.parts[1].input_offset) last++;
 #pragma unroll 1
-    for (int first = threadIdx.x / WN_WARP; first < count; first += JOB::IN_FLIGHT * plan->warps) {
-        float4 loaded[JOB::IN_FLIGHT];
-        int place[JOB::IN_FLIGHT];
-        WN_EACH(i, JOB::IN_FLIGHT) {
-            int item = first + i * plan->warps, member = item * reciprocal >> 16, slice = item - member * slices;
-            int column = (first_slice + slice) * WN_SLICE + 4 * lane;
-            place[i] = member * plan->input_pitch + slice * WN_SLICE * (PRECISE ? 4 : 2);
-            loaded[i] = float4{};
-            if (item < count && column < plan->cols) loaded[i] = input(job, block, member, column);
-        }
-        WN_EACH(i, JOB::IN_FLIGHT) {
-            if (first + i * plan->warps >= count) break;
-            if (PRECISE)
-                wn_store4((float *)(staged + place[i]), loaded[i]);
-            else
-                wn_store4((uint16_t *)(staged + place[i]), loaded[i]);
-        }
+    while (at.member < block->members) {
+        input_cursor next = advance(at, 8 * blockDim.x, chunk.padded);
+        wn_eight next_values = input_at(job, block, chunk, next);
+        uint8_t *member = inputs + at.member * job->plan.input_pitch;
+        wn_store_input<PRECISE>(first->format, member, chunk.padded, lane_column(at), values);
+        if (last != first)
+            wn_store_input<PRECISE>(last->format, member + last->input_offset, chunk.padded, lane_column(at), values);
+        at = next, values = next_values;
     }
 }
-
-/* ---- The kernel ---- */
 
 WN_DEVICE wn_thin_block locate_block(const wn_thin_plan *plan, float *sums) {
     wn_thin_block block = {};
-    block.index = blockIdx.x / plan->teams; /* teams that read the same weights run together */
-    block.team = blockIdx.x % plan->teams;
-    WN_EACH(i, WN_MAX_PRODUCTS - 1) block.part += i + 1 < plan->count && block.index >= plan->parts[i + 1].first_block;
+    int index = plan->teams == 1 ? blockIdx.x : blockIdx.x / plan->teams; /* teams that share weights run together */
+    WN_EACH(i, WN_MAX_PRODUCTS) {
+        if (i < plan->count && index >= plan->parts[i].first_block) block.part = i;
+    }
     const wn_thin_part *part = &plan->parts[block.part];
-    block.index -= part->first_block;
+    block.index = index - part->first_block, block.team = blockIdx.x - index * plan->teams;
     block.members = min(plan->rows - block.team * WN_TEAM, WN_TEAM);
+    block.warp = __shfl_sync(WN_ALL_LANES, threadIdx.x / WN_WARP, 0);
     block.sums = sums, block.tiles = part->tiles, block.split_shift = part->split_shift;
     return block;
 }
 
-template <bool PRECISE, typename JOB>
-static __global__ void __launch_bounds__(WN_THIN_MAX_THREADS, PRECISE ? 1 : 2)
-    thin_product(const __grid_constant__ JOB job) {
-    extern __shared__ float4 thin_memory[];
-    wn_thin_block block = locate_block(&job.plan, (float *)thin_memory);
+/* The copies that bring a chunk of a tile to `staged`. */
+WN_DEVICE wn_pieces tile_pieces(wn_thin_tile tile, int rows, unsigned first_column, int columns, uint8_t *staged) {
+    const wn_matrix *matrix = &tile.part->matrix;
+    unsigned start = wn_block_start(matrix, first_column / WN_GROUP);
+    unsigned bytes = wn_block_end(matrix, (first_column + columns - 1) / WN_GROUP) - start, pitch = tile.part->pitch;
+    const uint8_t *from = tile.data + (size_t)tile.first_row * matrix->row_bytes + start;
+    if (pitch) return {staged, from, pitch, matrix->row_bytes, bytes, rows};
+    return {staged, from, 0, matrix->row_bytes, (rows - 1) * matrix->row_bytes + bytes, 1};
+}
+
+/* Where the lane's row will be. */
+WN_DEVICE const uint8_t *staged_row(const wn_pieces *pieces) {
+    unsigned row = threadIdx.x % WN_WARP / 4, offset = row * pieces->from_stride;
+    if (!pieces->to_stride) return pieces->to + wn_skew(pieces->from) + offset;
+    return pieces->to + row * pieces->to_stride + wn_skew(pieces->from + offset);
+}
+
+template <wn_thin_form FORM, typename JOB>
+static __global__ void __launch_bounds__(WN_THIN_MAX_WARPS *WN_WARP, 1) thin_product(const __grid_constant__ JOB job) {
+    extern __shared__ __align__(128) float thin_memory[];
+    __shared__ __align__(128) uint32_t zeros[WN_ZERO_BYTES / 4];
+    __shared__ uint64_t arrivals[WN_THIN_MAX_WARPS];
+    constexpr bool PRECISE = FORM == WN_THIN_PRECISE, CHUNKED = FORM != WN_THIN_LEAN;
+    const wn_thin_plan *plan = &job.plan;
+    wn_thin_block block = locate_block(plan, thin_memory);
     if (!begin(&job, &block)) return;
+    if (threadIdx.x < WN_COUNT(zeros)) zeros[threadIdx.x] = 0;
 
-    const wn_thin_part *part = &job.plan.parts[block.part];
-    int warp = threadIdx.x / WN_WARP, lane = threadIdx.x % WN_WARP, splits = 1 << block.split_shift;
-    int split = warp & (splits - 1), groups = job.plan.cols / WN_GROUP, slices = WN_CEIL_DIV(groups, 4);
-    wn_matrix rows = tile(&job, &block, warp >> block.split_shift);
-    uint8_t *inputs = (uint8_t *)(block.sums + job.plan.warps * WN_TEAM * WN_TILE_ROWS);
-    uint8_t *weights = inputs + job.plan.input_bytes + (warp >> block.split_shift) * WN_TILE_ROWS * part->pitch;
-    float upper[4] = {}, lower[4] = {};
+    const wn_thin_part *part = &plan->parts[block.part];
+    unsigned warp = block.warp, splits = 1 << block.split_shift, index = warp >> block.split_shift;
+    wn_thin_tile own = tile(&job, &block, index);
+    int rows = index < block.tiles ? min(own.part->matrix.rows - own.first_row, WN_TILE_ROWS) : 0;
+    int origin = wn_block_group(&part->matrix, block.first_column / WN_GROUP) * WN_GROUP;
+    int lead = block.first_column - origin, columns = lead + plan->cols;
+    uint8_t *inputs = (uint8_t *)(thin_memory + blockDim.x);
+    unsigned arrival = plan->bulk_copies ? wn_shared_address(&arrivals[index]) : 0;
+    float sums[WN_TEAM] = {};
+    decltype(fetch(&job, &block)) fetched;
 
-    for (int slice = 0; slice < slices; slice += part->chunk) {
-        int count = min(part->chunk, slices - slice);
-        unsigned first = block.first_column / WN_GROUP + 4 * slice,
-                 last = first + min(4 * count, groups - 4 * slice) - 1;
-        unsigned start = wn_block_start(&rows, first), end = wn_block_end(&rows, last);
-        const uint8_t *own = rows.data + (size_t)(lane / 4) * rows.row_bytes + start;
-        if (slice > 0) __syncthreads();
-        stage_weights(&rows, weights, part->pitch, split, splits, start, end);
-        if (slice + count < slices && split == 0 && lane % 4 == 0 && lane / 4 < rows.rows) {
-            unsigned next_last = last + min(4 * part->chunk, groups - 4 * (slice + count));
-            wn_prefetch(own, wn_block_end(&rows, next_last) - start);
-        }
-        if (slice == 0) {
-            staged(&job, &block);
-            wn_await_inputs();
-            wn_release_next();
-        }
-        stage_inputs<PRECISE>(&job, &block, inputs, slice, count);
-        wn_copy_wait<0>();
-        __syncthreads();
-
-        unsigned origin = wn_block_group(&rows, first);
-        thin_work work = {weights + lane / 4 * part->pitch + (unsigned)(uintptr_t)own % 16,
-                          inputs,
-                          first - origin,
-                          last - origin,
-                          (split - slice) & (splits - 1),
-                          rows.rows > 0 ? count : 0,
-                          splits,
-                          block.members,
-                          job.plan.input_pitch};
-        if constexpr (PRECISE) {
-            multiply_f32(rows.type, &work, upper);
-        } else {
-            switch (rows.type) {
-#define MULTIPLY(name, id, values, bytes) \
-    case WN_##name: multiply_bf16<WN_##name>(&work, upper, lower); break;
-                WN_WEIGHT_TYPES(MULTIPLY)
-#undef MULTIPLY
-            }
-        }
+    for (int first = 0, round = 0; CHUNKED ? first < columns : round == 0; first += part->chunk, round++) {
+        int count = min(part->chunk, columns - first);
+        thin_chunk chunk = {first, count, (count + part->padding - 1) & -part->padding, lead};
+        wn_pieces pieces =
+            tile_pieces(own, rows, origin + first, count, inputs + plan->input_bytes + index * part->tile_bytes);
+        if (round > 0) __syncthreads();
+        if (rows > 0 && (warp & (splits - 1)) == 0) wn_pieces_start(pieces, arrival, round);
+        input_cursor start = advance({0, 0}, 8 * WN_WARP * warp, chunk.padded);
+        wn_thin_work work = {staged_row(&pieces),
+                             inputs + own.part->input_offset,
+                             (const uint8_t *)zeros,
+                             (unsigned)count / WN_GROUP,
+                             (unsigned)first / WN_GROUP,
+                             warp & (splits - 1),
+                             splits,
+                             (unsigned)block.members,
+                             (unsigned)plan->input_pitch,
+                             (unsigned)chunk.padded};
+        if (round == 0) wn_kernel_begin();
+        wn_eight values = input_at(&job, &block, chunk, start);
+        if (round == 0) fetched = fetch(&job, &block);
+        stage_inputs<PRECISE>(&job, &block, chunk, start, values, inputs);
+        wn_pieces_await(arrival, round, rows > 0);
+        if (rows > 0) wn_thin_multiply<FORM, JOB::PAIRS>(own.part->matrix.type, &work, sums);
     }
-    ((float2 *)block.sums)[threadIdx.x] = make_float2(upper[0] + lower[2], upper[1] + lower[3]);
+    wn_thin_store_sums(own.part->format, sums, thin_memory + warp * WN_WARP);
     __syncthreads();
-    finish(&job, &block);
+    finish(&job, &block, fetched);
 }
 
 /* `layers` is the grid's second dimension, which only the job reads. */
 template <typename JOB> static void wn_thin_launch(const wn_step *step, const JOB *job, int layers = 1) {
-    wn_cuda *cuda = wn_cuda_of(step->backend);
     const wn_thin_plan *plan = &job->plan;
+    void (*const kernels[])(JOB) = {thin_product<WN_THIN_LEAN, JOB>, thin_product<WN_THIN_GENERAL, JOB>,
+                                    thin_product<WN_THIN_PRECISE, JOB>};
     wn_grid grid(dim3(plan->blocks * plan->teams, layers), plan->warps * WN_WARP, plan->shared_bytes);
-    if (cuda->backend.precise)
-        WN_LAUNCH(cuda, grid, (thin_product<true, JOB>), *job);
-    else
-        WN_LAUNCH(cuda, grid, (thin_product<false, JOB>), *job);
+    wn_launch(wn_cuda_of(step->backend), grid, "thin_product", kernels[plan->form], *job);
 }
 
 #endif

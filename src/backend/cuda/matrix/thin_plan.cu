@@ -1,76 +1,115 @@
-/* How a thin product is divided among blocks and warps. */
-#include "backend/cuda/matrix/thin.cuh"
+/* Plans for the thin kernel. */
+#include "backend/cuda/matrix/thin_plan.cuh"
 
 enum {
-    /* With the sums, these two stay within the 99 KB that consumer cards give a block. */
-    WEIGHT_BYTES = 50 << 10,
-    INPUT_BYTES = 42 << 10,
-    MAX_TILES = 8,
-    MAX_CHUNK = 64,
-    WARP_BYTES = 6 << 10, /* of weights; more warps share a larger tile */
-    WANTED_WARPS = 2048,
-    FEW_TILES = 256, /* a launch with fewer has larger blocks */
+    INPUT_BYTES = 44 << 10,
+    OTHER_BYTES = 6 << 10, /* the sums, and what kernels declare */
+    MAX_TILES = 16,
+
+    /* A small product gets one block a multiprocessor, which leaves room for its neighbours in the stream. A large one
+     * gets smaller blocks, so that some compute while others wait for weights. */
+    LONE_BLOCK_BYTES = 88 << 10,
+    LONE_BLOCK_WARPS = 16,
+    BLOCK_BYTES = 48 << 10,
+    BLOCK_WARPS = 8,
 };
 
-static int row_bytes(const wn_matrix *matrix, int groups) {
-    return WN_CEIL_DIV(groups, 1 << matrix->block_shift) * matrix->block_bytes;
+static int packed_bytes(const wn_matrix *matrix, int cols) {
+    return WN_CEIL_DIV(cols, WN_GROUP << matrix->block_shift) * matrix->block_bytes;
 }
 
-/* Allows for a chunk that starts inside a block. */
-static int chunk_pitch(const wn_matrix *matrix, int slices) {
-    int bytes = row_bytes(matrix, 4 * slices + (1 << matrix->block_shift) - 1);
-    return wn_staged_pitch(matrix, WN_MIN(bytes, (int)matrix->row_bytes));
+static int stride_columns(const wn_matrix *matrix) {
+    return WN_SLICE * wn_lane_groups(matrix->type, 1 << matrix->block_shift);
 }
 
-/* This decides the order of summation, so it must not look at the step's rows. */
-static int choose_split_shift(const wn_thin_shape *shape, const wn_matrix *matrix, int all_tiles, int warps) {
-    int shift = warps > MAX_TILES, slices = WN_CEIL_DIV(shape->cols, WN_SLICE);
-    int tile_bytes = WN_TILE_ROWS * row_bytes(matrix, shape->cols / WN_GROUP);
-    while (shape->bundle << (shift + 1) <= warps && 1 << shift < slices &&
-           (tile_bytes >> shift > WARP_BYTES || all_tiles << shift < WANTED_WARPS))
-        shift++;
-    return shift;
+static wn_input_format input_format(const wn_matrix *matrix, bool precise) {
+    if (precise) return WN_INPUT_F32;
+    if (wn_type_describe(matrix->type)->block_values == 1) return WN_INPUT_BF16;
+    return matrix->type == WN_Q2_0 ? WN_INPUT_WOVEN : WN_INPUT_INT8;
 }
 
-static int choose_chunk(const wn_matrix *matrix, int tiles, int slices, int slice_input_bytes) {
-    for (int chunks = 1;; chunks++) {
-        int chunk = WN_CEIL_DIV(slices, chunks);
-        if (chunk == 1 || (chunk <= MAX_CHUNK && chunk * slice_input_bytes <= INPUT_BYTES &&
-                           tiles * WN_TILE_ROWS * chunk_pitch(matrix, chunk) <= WEIGHT_BYTES))
-            return chunk;
+/* Sets a part's tiles and splits. This decides the order of summation, so it must not look at the step's rows. */
+static void divide_work(wn_thin_part *part, const wn_thin_shape *shape, int tile_bytes, int multiprocessors) {
+    int all_tiles = 0, waves = 0, strides = WN_CEIL_DIV(shape->cols, stride_columns(&part->matrix));
+    for (int i = 0; i < shape->count; i++) all_tiles += WN_CEIL_DIV(shape->matrices[i].rows, WN_TILE_ROWS);
+    int most_tiles = shape->most_tiles ? WN_MIN(shape->most_tiles, MAX_TILES) : MAX_TILES;
+    do {
+        waves++;
+        part->tiles = WN_ROUND_UP(WN_CEIL_DIV(all_tiles * shape->repeats, waves * multiprocessors), shape->bundle);
+    } while (part->tiles > shape->bundle &&
+             (part->tiles > most_tiles ||
+              (int64_t)part->tiles * tile_bytes > (waves == 1 ? LONE_BLOCK_BYTES : BLOCK_BYTES)));
+    int warps = waves == 1 ? LONE_BLOCK_WARPS : BLOCK_WARPS;
+    while (part->tiles << (part->split_shift + 1) <= warps && 1 << part->split_shift < strides) part->split_shift++;
+}
+
+/* A tile of whole rows is one copy, unless their length would put them on the same banks. */
+static void lay_out_tile(wn_thin_part *part) {
+    const wn_matrix *matrix = &part->matrix;
+    int bytes = packed_bytes(matrix, part->chunk);
+    if ((unsigned)bytes >= matrix->row_bytes && matrix->row_bytes % 64) {
+        part->pitch = 0;
+        part->tile_bytes = WN_ROUND_UP(WN_TILE_ROWS * matrix->row_bytes + 15, 16);
+        return;
     }
+    part->pitch = part->format == WN_INPUT_BF16 ? bytes | 64 : wn_staged_pitch(matrix, bytes);
+    part->tile_bytes = WN_TILE_ROWS * part->pitch;
 }
 
-static const wn_matrix *wider(const wn_matrix *a, const wn_matrix *b) {
-    return row_bytes(a, 8) >= row_bytes(b, 8) ? a : b;
+/* Two members take different banks. */
+static int input_pitch(const wn_thin_part *part) {
+    int eighths = part->format == WN_INPUT_F32 ? 32 : part->format == WN_INPUT_BF16 ? 16 : 12;
+    return WN_ROUND_UP(part->chunk, part->padding) * eighths / 8 + 64;
+}
+
+/* Finds the longest chunk that fits, for a part or a pair. Returns the number of chunks. */
+static int choose_chunk(wn_thin_part *first, wn_thin_part *second, int cols, int members, int weight_limit) {
+    int stride = WN_MAX(stride_columns(&first->matrix), stride_columns(&second->matrix));
+    int block_columns = WN_GROUP << first->matrix.block_shift;
+    int lead = cols % block_columns ? block_columns - WN_GROUP : 0; /* reading starts where a block does */
+    first->padding = second->padding = WN_MAX(stride, WN_INPUT_PADDING);
+    for (int chunks = 1;; chunks++) {
+        first->chunk = second->chunk = WN_ROUND_UP(WN_CEIL_DIV(cols + lead, chunks), stride);
+        lay_out_tile(first), lay_out_tile(second);
+        first->tile_bytes = WN_MAX(first->tile_bytes, second->tile_bytes);
+        if (first->chunk == stride || (first->tiles * first->tile_bytes <= weight_limit &&
+                                       members * WN_MAX(input_pitch(first), input_pitch(second)) <= INPUT_BYTES))
+            return chunks;
+    }
 }
 
 wn_thin_plan wn_thin_make_plan(const wn_step *step, wn_thin_shape shape) {
-    wn_thin_plan plan = {};
-    plan.count = shape.count, plan.cols = shape.cols;
-    plan.rows = step->rows, plan.teams = WN_CEIL_DIV(step->rows, WN_TEAM);
-    int all_tiles = 0, weight_bytes = 0;
-    for (int i = 0; i < shape.count; i++)
-        all_tiles += WN_CEIL_DIV(shape.matrices[i].rows, WN_TILE_ROWS) * shape.repeats;
-    plan.warps = all_tiles < FEW_TILES ? 16 : 8;
+    const wn_cuda *cuda = (const wn_cuda *)step->backend;
+    wn_thin_plan plan = {shape.count, shape.cols, step->rows, WN_CEIL_DIV(step->rows, WN_TEAM)};
+    bool precise = shape.precise || cuda->backend.precise, general = false;
+    plan.paired = shape.paired;
+    plan.bulk_copies = cuda->matrix->bulk_copies;
 
-    int members = WN_MIN(step->rows, WN_TEAM), slice_bytes = WN_SLICE * (step->backend->precise ? 4 : 2);
+    int members = WN_MIN(step->rows, WN_TEAM), weight_bytes = 0;
+    int weight_limit = WN_MIN(LONE_BLOCK_BYTES + (4 << 10), (int)cuda->shared_limit - INPUT_BYTES - OTHER_BYTES);
     for (int i = 0; i < shape.count; i++) {
-        wn_thin_part *part = &plan.parts[i];
-        const wn_matrix *matrix = &shape.matrices[i], *partner = shape.paired && i == 0 ? matrix + 1 : matrix;
-        part->matrix = *matrix, part->first_block = plan.blocks;
-        if (shape.paired && i == 1) continue; /* it rides in the blocks of the first */
-        part->split_shift = choose_split_shift(&shape, wider(matrix, partner), all_tiles, plan.warps);
-        part->tiles = plan.warps >> part->split_shift;
-        part->chunk =
-            choose_chunk(wider(matrix, partner), part->tiles, WN_CEIL_DIV(shape.cols, WN_SLICE), members * slice_bytes);
-        part->pitch = WN_MAX(chunk_pitch(matrix, part->chunk), chunk_pitch(partner, part->chunk));
-        int rows = partner == matrix && !shape.paired ? matrix->rows / shape.bundle : matrix->rows;
-        plan.blocks += WN_CEIL_DIV(rows, part->tiles / shape.bundle * WN_TILE_ROWS);
-        weight_bytes = WN_MAX(weight_bytes, part->tiles * WN_TILE_ROWS * part->pitch);
-        plan.input_pitch = WN_MAX(plan.input_pitch, part->chunk * slice_bytes + 64); /* two members, all the banks */
+        plan.parts[i].matrix = shape.matrices[i];
+        plan.parts[i].format = input_format(&shape.matrices[i], precise);
+        general |= members > 1 && plan.parts[i].format != WN_INPUT_BF16;
     }
-    plan.input_bytes = members * plan.input_pitch;
-    plan.shared_bytes = plan.warps * WN_TEAM * WN_TILE_ROWS * (int)sizeof(float) + plan.input_bytes + weight_bytes;
+    int buffers = shape.paired && plan.parts[0].format != plan.parts[1].format ? 2 : 1;
+    for (wn_thin_part *first = plan.parts, *second; first < plan.parts + shape.count; first = second + 1) {
+        second = first + (shape.paired && first == plan.parts);
+        int row_bytes = WN_MAX(packed_bytes(&first->matrix, shape.cols), packed_bytes(&second->matrix, shape.cols));
+        divide_work(first, &shape, WN_TILE_ROWS * row_bytes, cuda->multiprocessors);
+        general |= choose_chunk(first, second, shape.cols, buffers * members, weight_limit) > 1;
+        first->first_block = plan.blocks;
+        plan.blocks += WN_CEIL_DIV(first->matrix.rows, (first->tiles >> (second - first)) * WN_TILE_ROWS);
+        if (second != first) second->first_block = INT32_MAX; /* it rides in the blocks of the first */
+        plan.warps = WN_MAX(plan.warps, first->tiles << first->split_shift);
+        plan.input_pitch = WN_MAX(plan.input_pitch, WN_MAX(input_pitch(first), input_pitch(second)));
+        weight_bytes = WN_MAX(weight_bytes, first->tiles * first->tile_bytes);
+    }
+    plan.form = precise ? WN_THIN_PRECISE : general ? WN_THIN_GENERAL : WN_THIN_LEAN;
+    plan.warps = WN_MAX(plan.warps, WN_TEAM);
+    plan.input_bytes = WN_ROUND_UP(members * plan.input_pitch, 128);
+    if (buffers == 2) plan.parts[1].input_offset = plan.input_bytes;
+    plan.input_bytes *= buffers;
+    plan.shared_bytes = plan.warps * WN_WARP * (int)sizeof(float) + plan.input_bytes + weight_bytes;
     return plan;
 }

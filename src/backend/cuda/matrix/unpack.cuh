@@ -87,11 +87,9 @@ WN_DEVICE void block_as_bf16(const wn_block_q2_0 *block, unsigned g, uint32_t pa
     uint32_t words[2], scales = wn_pack_bf16(read_f16(&block->d), read_f16(&block->d));
     read_words<2, 2>(words, block->qs + 8 * g);
     WN_EACH(i, 16) {
-        uint32_t word = words[i / 8], four = __byte_perm(word, word >> 2, 0x4400 + 0x1111 * (i / 2 % 4)), biased;
+        uint32_t word = words[i / 8], four = __byte_perm(word, word >> 2, 0x4400 + 0x1111 * (i / 2 % 4));
         float base = i % 2 ? 8 : 128;
-        asm("lop3.b32 %0, %1, %2, %3, 0xea;" /* (a & b) | c, which the compiler would split */
-            : "=r"(biased)
-            : "r"(four), "r"(0x00030003 << 4 * (i % 2)), "r"(exact_pair(base)));
+        uint32_t biased = logic<AND_OR>(four, 0x00030003 << 4 * (i % 2), exact_pair(base));
         pairs[i] = fma_bf16(fma_bf16(biased, exact_pair(1), exact_pair(-base - 1)), scales, exact_pair(-0.0f));
     }
 }

@@ -1,0 +1,211 @@
+/* Manifold-constrained hyper-connections, in float32 for every kind of step.
+ *
+ * The mixer has so few rows that registers hold them. A block of the first kernel owns a "slab", the same few columns
+ * of every stream: it applies the write there, and leaves that slab's part of the logits and of the sum of squares. The
+ * second kernel adds the slabs up. MOST is 4 or 8, and at least the number of streams. */
+#include "backend/cuda/matrix/products.cuh"
+
+enum { TILE = 8, ROWS_PER_BLOCK = 64, FINISH_THREADS = 512 };
+
+struct manifold {
+    float *residual;
+    const float *y, *y_mixing; /* optional */
+    int rows, streams, width;
+
+    wn_matrix mixer;
+    const float *base, *scales, *gain;
+    float epsilon, floor;
+    int iterations, slabs;
+    float *partial; /* [rows][mixer.rows + 1][slabs]: the logits, then the squares */
+    float *x, *mixing;
+};
+
+WN_INLINE constexpr int slab_groups(int most) {
+    return most == 4 ? 4 : 1;
+}
+
+/* Enough for the write of a tile, and for a thread to hold one group of two of the mixer's rows. */
+WN_INLINE constexpr int slab_threads(int most) {
+    return WN_MAX(TILE * WN_WARP, WN_ROUND_UP(most * (2 + most) / 2 * most * slab_groups(most), WN_WARP));
+}
+
+/* Four columns of every stream of a row, after the write if there is one. Streams past the last are zeros. */
+template <int MOST> WN_DEVICE void write_columns(const manifold *m, size_t row, int column, float4 out[MOST]) {
+    int streams = m->streams;
+    float *residual = m->residual + row * streams * m->width + column;
+    float4 before[MOST];
+    WN_EACH(i, MOST) out[i] = before[i] = i < streams ? wn_load4(residual + i * m->width) : float4{};
+    if (!m->y) return;
+    const float *post = m->y_mixing + row * streams * (1 + streams), *c = post + streams;
+    float4 y = wn_load4(m->y + row * m->width + column);
+    WN_EACH(j, MOST) {
+        out[j] = j < streams ? wn_times(y, post[j]) : float4{};
+        WN_EACH(i, MOST) out[j] = wn_add_scaled(out[j], i < streams && j < streams ? c[i * streams + j] : 0, before[i]);
+    }
+    WN_EACH(j, MOST) {
+        if (j < streams) wn_store4(residual + j * m->width, out[j]);
+    }
+}
+
+template <int MOST> static __global__ void write_streams(manifold m) {
+    wn_kernel_begin();
+    size_t row = wn_item() / (m.width / 4);
+    float4 written[MOST];
+    if (row < (size_t)m.rows) write_columns<MOST>(&m, row, wn_item() % (m.width / 4) * 4, written);
+}
+
+/* A warp writes one row of a tile to the residual and to `staged`, a line of which is a group of a stream. */
+template <int MOST> WN_DEVICE void stage_row(const manifold *m, size_t row, float4 (*staged)[WN_GROUP / 4 + 1]) {
+    constexpr int GROUPS = slab_groups(MOST);
+    int lane = threadIdx.x % WN_WARP, column = blockIdx.x * GROUPS * WN_GROUP + 4 * lane;
+    float4 written[MOST] = {};
+    float squares = 0;
+    if (lane < 8 * GROUPS) {
+        if (column < m->width) write_columns<MOST>(m, row, column, written);
+        WN_EACH(i, MOST) {
+            staged[i * GROUPS + lane / 8][lane % 8] = written[i];
+            squares = wn_add_products(squares, written[i], written[i]);
+        }
+    }
+    squares = wn_warp_sum(squares);
+    if (lane == 0) m->partial[(row * (m->mixer.rows + 1) + m->mixer.rows) * m->slabs + blockIdx.x] = squares;
+}
+
+template <int MOST>
+static __global__ void __launch_bounds__(slab_threads(MOST), MOST == 4 ? 2 : 1)
+    write_and_project(const __grid_constant__ manifold m) {
+    constexpr int GROUPS = slab_groups(MOST), LINES = MOST * GROUPS;
+    __shared__ float4 staged[TILE][LINES][WN_GROUP / 4 + 1]; /* one spare, against bank conflicts */
+    int warp = threadIdx.x / WN_WARP, line = threadIdx.x % LINES, first_logit = threadIdx.x / LINES * 2;
+    int stream = min(line / GROUPS, m.streams - 1),
+        group = min(blockIdx.x * GROUPS + line % GROUPS, m.width / WN_GROUP - 1);
+    float weights[2][WN_GROUP];
+    wn_release_next();
+    WN_EACH(i, 2) {
+        const uint8_t *row = m.mixer.data + (size_t)min(first_logit + i, m.mixer.rows - 1) * m.mixer.row_bytes;
+        wn_unpack_f32(m.mixer.type, row, stream * (m.width / WN_GROUP) + group, weights[i]);
+    }
+    wn_await_inputs();
+    for (int first = blockIdx.y * ROWS_PER_BLOCK, end = min(first + ROWS_PER_BLOCK, m.rows); first < end;
+         first += TILE) {
+        int count = min(TILE, end - first);
+        if (warp < count) stage_row<MOST>(&m, first + warp, staged[warp]);
+        __syncthreads();
+#pragma unroll 2
+        for (int row = 0; row < count && warp * WN_WARP / LINES * 2 < m.mixer.rows; row++) {
+            WN_EACH(i, 2) {
+                float sum = 0;
+                WN_EACH(j, WN_GROUP / 4) {
+                    const float *w = weights[i] + 4 * j;
+                    sum = wn_add_products(sum, make_float4(w[0], w[1], w[2], w[3]), staged[row][line][j]);
+                }
+                sum = wn_warp_sum<LINES>(sum);
+                size_t logit = (size_t)(first + row) * (m.mixer.rows + 1) + first_logit + i;
+                if (line == 0 && first_logit + i < m.mixer.rows) m.partial[logit * m.slabs + blockIdx.x] = sum;
+            }
+        }
+        __syncthreads();
+    }
+}
+
+/* Run by one warp, whose lane i has row i of C. */
+template <int MOST> WN_DEVICE void write_mixing(const manifold *m, const float *logits, float *mixing) {
+    int streams = m->streams, lane = threadIdx.x;
+    bool real = lane < streams;
+    float c[MOST], largest = -INFINITY, sum = 0;
+    WN_EACH(j, MOST) {
+        c[j] = real && j < streams ? logits[(2 + lane) * streams + j] : -INFINITY;
+        largest = fmaxf(largest, c[j]);
+    }
+    WN_EACH(j, MOST) sum += c[j] = expf(c[j] - largest);
+    WN_EACH(j, MOST) c[j] = real && j < streams ? c[j] / sum + m->floor : 0;
+    for (int iteration = 0; iteration < m->iterations; iteration++) {
+        if (iteration > 0) {
+            sum = real ? m->floor : 1;
+            WN_EACH(j, MOST) sum += c[j];
+            WN_EACH(j, MOST) c[j] = __fdividef(c[j], sum);
+        }
+        WN_EACH(j, MOST) c[j] = __fdividef(c[j], wn_warp_sum<MOST>(c[j]) + (j < streams ? m->floor : 1));
+    }
+    if (!real) return;
+    mixing[lane] = 2 * wn_sigmoid(logits[streams + lane]);
+    WN_EACH(j, MOST) {
+        if (j < streams) mixing[(1 + lane) * streams + j] = c[j];
+    }
+}
+
+template <int MOST> WN_DEVICE void write_x(const manifold *m, size_t row, const float *logits, float *held) {
+    float pre[MOST], squares = 0;
+    WN_EACH(i, MOST) pre[i] = i < m->streams ? wn_sigmoid(logits[i]) + m->floor : 0;
+#pragma unroll 2
+    for (int column = 4 * threadIdx.x; column < m->width; column += 4 * FINISH_THREADS) {
+        float4 sum = {}, gain = wn_load4(m->gain + column);
+        WN_EACH(i, MOST)
+        sum = wn_add_scaled(sum, pre[i],
+                            wn_load4(m->residual + (row * m->streams + min(i, m->streams - 1)) * m->width + column));
+        squares = wn_add_products(squares, sum, sum);
+        wn_store4(held + column, wn_times(sum, gain));
+    }
+    float scale = rsqrtf(wn_block_sum(squares) / m->width + m->epsilon);
+    for (int column = 4 * threadIdx.x; column < m->width; column += 4 * FINISH_THREADS)
+        wn_store4(m->x + row * m->width + column, wn_times(wn_load4(held + column), scale));
+}
+
+/* Each row has a block for x, and another for the mixing unless there is none. */
+template <int MOST>
+static __global__ void __launch_bounds__(FINISH_THREADS) finish_read(const __grid_constant__ manifold m) {
+    enum { LANES = 16 }; /* for each logit */
+    extern __shared__ float4 held[];
+    __shared__ float logits[MOST * (2 + MOST)];
+    wn_release_next();
+    wn_await_inputs();
+    size_t row = blockIdx.x;
+    int count = blockIdx.y ? m.mixer.rows : m.streams;
+    const float *partial = m.partial + row * (m.mixer.rows + 1) * m.slabs;
+    for (int first = 0; first + threadIdx.x / WN_WARP * 2 < count; first += FINISH_THREADS / LANES) {
+        int logit = min(first + threadIdx.x / LANES, count - 1);
+        float sum = 0, squares = 0, base = m.base[logit], scale = m.scales[min(logit / m.streams, 2)];
+#pragma unroll 2
+        for (int slab = threadIdx.x % LANES; slab < m.slabs; slab += LANES)
+            sum += partial[logit * m.slabs + slab], squares += partial[m.mixer.rows * m.slabs + slab];
+        sum = wn_warp_sum<LANES>(sum) * rsqrtf(wn_warp_sum<LANES>(squares) / (m.streams * m.width) + m.epsilon);
+        if (threadIdx.x % LANES == 0 && first + threadIdx.x / LANES < count) logits[logit] = fmaf(scale, sum, base);
+    }
+    __syncthreads();
+    if (blockIdx.y == 0)
+        write_x<MOST>(&m, row, logits, (float *)held);
+    else if (threadIdx.x < WN_WARP)
+        write_mixing<MOST>(&m, logits, m.mixing + row * m.streams * (1 + m.streams));
+}
+
+static manifold manifold_of(const wn_step *step, const wn_manifold_write_op *op) {
+    return {
+        wn_as<float>(op->residual), wn_as<float>(op->y), wn_as<float>(op->mixing), step->rows, op->streams, op->width};
+}
+
+void wn_cuda_manifold_write(const wn_step *step, const wn_manifold_write_op *op) {
+    if (!wn_step_proceed(step)) return;
+    wn_launch(wn_cuda_of(step->backend), wn_grid_over((size_t)step->rows * op->width / 4), "write_streams",
+              op->streams <= 4 ? write_streams<4> : write_streams<8>, manifold_of(step, op));
+}
+
+template <int MOST> static void read_streams(const wn_step *caller, const wn_manifold_read_op *op) {
+    wn_step step = *caller;
+    manifold m = manifold_of(&step, &op->write);
+    m.mixer = wn_matrix_of(&step, &op->mixer);
+    m.base = wn_as<float>(op->base), m.scales = wn_as<float>(op->scales), m.gain = wn_as<float>(op->gain);
+    m.epsilon = op->epsilon, m.floor = op->floor, m.iterations = op->iterations;
+    m.slabs = WN_CEIL_DIV(m.width, slab_groups(MOST) * WN_GROUP);
+    m.partial = (float *)wn_scratch_take(&step, (size_t)step.rows * (m.mixer.rows + 1) * m.slabs * sizeof(float));
+    m.x = wn_as<float>(op->x), m.mixing = wn_as<float>(op->mixing);
+    if (!wn_step_proceed(&step)) return;
+    wn_cuda *cuda = wn_cuda_of(step.backend);
+    WN_LAUNCH(cuda, wn_grid(dim3(m.slabs, WN_CEIL_DIV(step.rows, ROWS_PER_BLOCK)), slab_threads(MOST)),
+              write_and_project<MOST>, m);
+    WN_LAUNCH(cuda, wn_grid(dim3(step.rows, m.mixer.rows > m.streams ? 2 : 1), FINISH_THREADS, m.width * sizeof(float)),
+              finish_read<MOST>, m);
+}
+
+void wn_cuda_manifold_read(const wn_step *step, const wn_manifold_read_op *op) {
+    (op->write.streams <= 4 ? read_streams<4> : read_streams<8>)(step, op);
+}
