@@ -56,6 +56,14 @@ static bool same_model(const model *a, const model *b) {
     return a->parts == b->parts && strcmp(a->stem, b->stem) == 0;
 }
 
+static bool has_parts(const char *stem, const char *wanted) {
+    size_t length = strlen(wanted);
+    for (const char *at = strcasestr(stem, wanted); at; at = strcasestr(at + 1, wanted)) {
+        if ((at == stem || strchr(SEPARATORS, at[-1])) && (!at[length] || strchr(SEPARATORS, at[length]))) return true;
+    }
+    return false;
+}
+
 static bool names_a_type(const char *name) {
     for (const char *c = name; *c; c++) {
         if ((*c == 'Q' || *c == 'q') && isdigit((unsigned char)c[1])) return true;
@@ -66,13 +74,14 @@ static bool names_a_type(const char *name) {
 /* Draft heads, vision projectors and importance matrices. A model that was made with an importance matrix may say so
  * in its name, but then it names its type too. */
 static bool is_side_file(const char *path) {
-    static const char *const prefixes[] = {"mtp", "dflash", "dspark", "imatrix"};
+    static const char *const prefixes[] = {"mtp", "dflash", "imatrix"};
     const char *name = wn_base_name(path);
     for (size_t i = 0; i < WN_COUNT(prefixes); i++) {
         size_t length = strlen(prefixes[i]);
         if (strncasecmp(name, prefixes[i], length) == 0 && !isalnum((unsigned char)name[length])) return true;
     }
-    return strcasestr(name, "mmproj") || (strcasestr(name, "imatrix") && !names_a_type(name));
+    return strcasestr(name, "mmproj") || has_parts(name, "dspark") ||
+           (strcasestr(name, "imatrix") && !names_a_type(name));
 }
 
 static bool is_model_file(const char *path) {
@@ -89,6 +98,17 @@ bool wn_has_gguf(const wn_revision *revision) {
 static int by_size(const void *a, const void *b) {
     const model *x = a, *y = b;
     return x->bytes != y->bytes ? (x->bytes > y->bytes) - (x->bytes < y->bytes) : strcmp(x->stem, y->stem);
+}
+
+/* "MTP" inside a name marks either a model that has a draft head, or the head alone, which its size gives away. */
+static void drop_draft_heads(models *sorted) {
+    uint64_t largest = sorted->items[sorted->count - 1].bytes;
+    size_t kept = 0;
+    for (size_t i = 0; i < sorted->count; i++) {
+        const model *one = &sorted->items[i];
+        if (one->bytes >= largest / 16 || !has_parts(one->stem, "mtp")) sorted->items[kept++] = *one;
+    }
+    sorted->count = kept;
 }
 
 static bool gather(const wn_revision *revision, models *all, winnow_error *error) {
@@ -109,6 +129,7 @@ static bool gather(const wn_revision *revision, models *all, winnow_error *error
     }
     if (!all->count) return WN_FAIL(error, WINNOW_ERROR_UNSUPPORTED, "holds no GGUF model");
     qsort(all->items, all->count, sizeof *all->items, by_size);
+    drop_draft_heads(all);
     return true;
 }
 
@@ -131,14 +152,6 @@ static void set_labels(models *all) {
                 one->label = one->stem;
         }
     }
-}
-
-static bool has_parts(const char *stem, const char *wanted) {
-    size_t length = strlen(wanted);
-    for (const char *at = strcasestr(stem, wanted); at; at = strcasestr(at + 1, wanted)) {
-        if ((at == stem || strchr(SEPARATORS, at[-1])) && (!at[length] || strchr(SEPARATORS, at[length]))) return true;
-    }
-    return false;
 }
 
 /* Rates each model, and returns the best rating. QUANT may be the name of any part's file. */

@@ -14,7 +14,9 @@ typedef struct short_name {
     const char *name, *repo, *quant;
 } short_name;
 
-/* NAME:QUANT that is not listed here takes NAME's repository. */
+#define DEEPSEEK(middle) "antirez/deepseek-v4-gguf", "DeepSeek-V4-Flash-" middle "-0731.gguf"
+
+/* NAME:QUANT that is not listed here takes the repository of NAME:UD- if QUANT starts so, and otherwise NAME's. */
 static const short_name short_names[] = {
     {"qwen3.8", "ISTA-DASLab/Qwen3.8-Flash-Next-GSQ-RCO-GGUF", "Q2_0"},
     {"qwen3.8:iq4_xs", "unsloth/Qwen3.8-Flash-Next-GGUF", "UD-IQ4_XS"},
@@ -22,6 +24,14 @@ static const short_name short_names[] = {
     {"qwen3.8:q5_k_xl", "unsloth/Qwen3.8-Flash-Next-GGUF", "UD-Q5_K_XL"},
     {"qwen3.8:q6_k_xl", "unsloth/Qwen3.8-Flash-Next-GGUF", "UD-Q6_K_XL"},
     {"qwen3.8:q8_0", "unsloth/Qwen3.8-Flash-Next-GGUF", "Q8_0"},
+    {"qwen3.8:ud-", "unsloth/Qwen3.8-Flash-Next-GGUF", ""},
+    {"deepseek-v4", DEEPSEEK("IQ2XXS-w2Q2K-AProjQ8-SExpQ8-OutQ8-chat-v2-imatrix")},
+    {"deepseek-v4:q2", DEEPSEEK("IQ2XXS-w2Q2K-AProjQ8-SExpQ8-OutQ8-chat-v2-imatrix")},
+    {"deepseek-v4:q2-q4", DEEPSEEK("Layers37-42Q4KExperts-OtherExpertLayersIQ2XXSGateUp-Q2KDown-AProjQ8-SExpQ8-OutQ8-"
+                                   "chat-v2-imatrix-fixed")},
+    {"deepseek-v4:q4", DEEPSEEK("Q4KExperts-F16HC-F16Compressor-F16Indexer-Q8Attn-Q8Shared-Q8Out-chat-v2-imatrix")},
+    {"deepseek-v4:mxfp4", DEEPSEEK("MXFP4Experts-F16HC-F16Compressor-F16Indexer-Q8Attn-Q8Shared-Q8Out-chat-v2-mxfp4")},
+    {"deepseek-v4:ud-", "unsloth/DeepSeek-V4-Flash-0731-GGUF", ""},
     {"qwen3.6-35b", "unsloth/Qwen3.6-35B-A3B-MTP-GGUF", "UD-Q4_K_XL"},
     {"qwen3.5-0.8b", "unsloth/Qwen3.5-0.8B-GGUF", "Q4_K_M"},
     {"smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct", ""},
@@ -76,7 +86,8 @@ bool wn_repo_parse(wn_repo *repo, const char *name, winnow_error *error) {
         const short_name *known = find_short_name(name, strlen(name));
         if (known) return fill(repo, known->repo, strlen(known->repo), known->quant, error);
         size_t length = strcspn(name, ":");
-        known = find_short_name(name, length);
+        known = find_short_name(name, length + strlen(":ud-"));
+        if (!known) known = find_short_name(name, length);
         if (known) return fill(repo, known->repo, strlen(known->repo), name + length + 1, error);
         return fail_unknown(name, error);
     }

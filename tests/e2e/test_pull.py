@@ -128,12 +128,24 @@ def test_only_model_needs_no_quant(pull, hub):
         ("qwen3.8", "ISTA-DASLab/Qwen3.8-Flash-Next-GSQ-RCO-GGUF", PARTS[0]),
         ("Qwen3.8:IQ3_S", "ISTA-DASLab/Qwen3.8-Flash-Next-GSQ-RCO-GGUF", "Model-UD-IQ3_S.gguf"),
         ("qwen3.8:q4_k_xl", "unsloth/Qwen3.8-Flash-Next-GGUF", "Model-UD-Q4_K_XL.gguf"),
+        ("deepseek-v4:UD-IQ3_S", "unsloth/DeepSeek-V4-Flash-0731-GGUF", "Model-UD-IQ3_S.gguf"),
         ("qwen3.5-0.8b:q8_0", "unsloth/Qwen3.5-0.8B-GGUF", WHOLE),
     ],
 )
 def test_short_names(pull, hub, name, repo, file):
     hub.repo = repo
     assert pull(name).read_bytes() == hub.files[file]
+
+
+def test_deepseek_is_told_from_its_preview_and_drafts(winnow, pull, hub):
+    stem = "DeepSeek-V4-Flash-IQ2XXS-w2Q2K-AProjQ8-SExpQ8-OutQ8-chat-v2-imatrix"
+    drafts = contents(["DeepSeek-V4-Flash-DSpark-support-0731.gguf", "DeepSeek-V4-Flash-MTP-Q4K-Q8_0-F32.gguf"], 4000)
+    hub.repo = "antirez/deepseek-v4-gguf"
+    hub.publish({**contents([f"{stem}.gguf", f"{stem}-0731.gguf", "With-MTP-Q4.gguf"]), **drafts})
+    assert pull("deepseek-v4").name == f"{stem}-0731.gguf"
+    assert pull("deepseek-v4:mtp").name == "With-MTP-Q4.gguf"
+    for quant in "dspark", "q8_0":
+        assert "names no model" in winnow.fails("pull", f"deepseek-v4:{quant}", status=2)
 
 
 @pytest.mark.parametrize("name", ["model", "hf:model", "hf:org/", "hf:../x", "hf:a/b/c", "hf:a--b/c", "hf:a/b?c"])
