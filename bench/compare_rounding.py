@@ -26,8 +26,8 @@ from tiny_models import row_errors  # noqa: E402
 PIECES = ["--chunk", "97", "--decode", "120"]
 PLAIN_RUNS = [(["--precise", "--disable", "trained-rounding"], (1e-3, 5e-3))]
 ROUNDED_RUNS = [
-    (["--precise"], (2.4e-2, 3.2e-2)),
-    (["--precise", *PIECES], (2.4e-2, 3.2e-2)),
+    (["--precise"], (5e-3, 1.5e-2)),
+    (["--precise", *PIECES], (5e-3, 1.5e-2)),
     ([], None),
     (["--disable", "packed-cache"], None),
 ]
