@@ -4,14 +4,15 @@
  * given, which may be NULL. The library never exits and never prints.
  *
  * Ownership. What a *_open or *_new function returns is the caller's, until the matching *_close or *_free, which
- * accept NULL. Free chats and sequences before their model. Arguments are borrowed for the call alone. A returned
- * `const` pointer belongs to the object that it came from.
+ * accept NULL. Free chats and sequences before their model. Arguments are borrowed for the call alone, and
+ * a pointer may be NULL only where that is said. A returned `const` pointer belongs to the object that it came from.
  *
  * Threads. A model, with its sequences and chats, serves one thread at a time; different models are independent.
  * winnow_model_info, winnow_tokenize and winnow_token_text may be called from any thread at any time. Callbacks run
  * on the calling thread and must not call back into the same model, those three functions aside.
  *
- * Structs of options grow at the end, and zero always means "the default": initialise them with {0} or by name. */
+ * Structs that you make keep their size from release to release: new fields take the place of `reserved`, and zero
+ * always means "the default". So initialise them with {0}, or by name. */
 #ifndef WINNOW_H
 #define WINNOW_H
 
@@ -66,8 +67,9 @@ typedef enum winnow_stage {
 /* Watches a long call. The monitor and each of its callbacks may be NULL. */
 typedef struct winnow_monitor {
     void (*progress)(void *user, winnow_stage stage, uint64_t done, uint64_t total);
-    bool (*cancelled)(void *user); /* polled often; true ends the call with WINNOW_CANCELLED */
+    bool (*cancelled)(void *user); /* polled between chunks and tokens; true ends the call with WINNOW_CANCELLED */
     void *user;
+    uint64_t reserved[4];
 } winnow_monitor;
 
 /* ---- Models ---- */
@@ -93,6 +95,8 @@ typedef struct winnow_options {
     bool precise;           /* float32 activations and caches: slow, for checking */
     const char *disable;    /* rollback switches, separated by commas */
     bool synthetic_routing; /* replace the routers' choices by the generator that synth: models use */
+    bool defer_loading; /* load the weights when the first tokens come, so that what is refused is refused at once */
+    uint64_t reserved[24];
 } winnow_options;
 
 typedef struct winnow_model_facts {
@@ -105,7 +109,8 @@ typedef struct winnow_model_facts {
 } winnow_model_facts;
 
 /* Opens a GGUF file (any part of a split one), hf:ORG/REPO[:QUANT], a short name such as qwen3.8, or
- * synth:NAME:MIX[:layers=N]. What is not on the disk yet is downloaded. `options` may be NULL. */
+ * synth:NAME:MIX[:layers=N]. What is not on the disk yet is downloaded. `options` may be NULL. Files
+ * are mapped: one that shrinks while it is open raises SIGBUS. */
 WINNOW_API winnow_model *winnow_model_open(const char *name, const winnow_options *options,
                                            const winnow_monitor *monitor, winnow_error *error);
 WINNOW_API void winnow_model_close(winnow_model *model);
@@ -121,7 +126,8 @@ typedef struct winnow_tokens {
 } winnow_tokens;
 
 /* Appends the tokens of UTF-8 `text` to `tokens`, which starts as {0}. With `control`, markers such as <|im_end|>
- * become their control tokens; without it, all text stays text. */
+ * become their control tokens; without it, all text stays text. With `control`, an empty list also first gets the
+ * start token of a model that has one. */
 WINNOW_API bool winnow_tokenize(const winnow_model *model, const char *text, size_t length, bool control,
                                 winnow_tokens *tokens, winnow_error *error);
 WINNOW_API void winnow_tokens_free(winnow_tokens *tokens);
@@ -165,6 +171,7 @@ typedef struct winnow_sampling {
     float presence_penalty, frequency_penalty;
     float repeat_penalty; /* 1: none */
     uint64_t seed;        /* a token's draw depends on this and on its position alone */
+    uint64_t reserved[8];
 } winnow_sampling;
 
 typedef enum winnow_think {
@@ -195,6 +202,7 @@ typedef struct winnow_request {
     void (*on_event)(void *user, const winnow_event *event);
     void *user;
     winnow_monitor monitor;
+    uint64_t reserved[16];
 } winnow_request;
 
 typedef enum winnow_stop {
@@ -210,9 +218,11 @@ typedef struct winnow_result {
     size_t cached_tokens;
     size_t generated_tokens; /* the end token included; the first comes from the prompt's logits */
     double prefill_seconds, decode_seconds;
+    uint64_t reserved[16];
 } winnow_result;
 
-/* Makes `prompt` the sequence's tokens, reading only what it does not hold yet, and streams what follows.
+/* Makes `prompt` the sequence's tokens, and streams what follows. If the prompt begins with all that the sequence
+ * holds, only the rest is read. `request` may be NULL.
  * A cancellation is no failure here: it gives WINNOW_STOP_CANCELLED. `result` may be NULL. */
 WINNOW_API bool winnow_generate(winnow_sequence *sequence, const winnow_token *prompt, size_t count,
                                 const winnow_request *request, winnow_result *result, winnow_error *error);

@@ -321,4 +321,32 @@ typedef struct wn_ops {
     void (*sum_experts)(const wn_step *step, const wn_sum_experts_op *op);
 } wn_ops;
 
+/* Every op, in the order of wn_ops. */
+#define WN_EACH_OP(X) \
+    X(embed)          \
+    X(norm)           \
+    X(project)        \
+    X(feed_forward)   \
+    X(hyper_write)    \
+    X(hyper_read)     \
+    X(manifold_write) \
+    X(manifold_read)  \
+    X(ngram_mix)      \
+    X(delta_net)      \
+    X(append_kv)      \
+    X(append_index)   \
+    X(select_blocks)  \
+    X(attend)         \
+    X(compress)       \
+    X(select_latents) \
+    X(top_k)          \
+    X(attend_latents) \
+    X(route)          \
+    X(experts)        \
+    X(sum_experts)
+
+#define WN_OP_ID(name) WN_OP_##name,
+typedef enum wn_op_id { WN_EACH_OP(WN_OP_ID) WN_OP_COUNT } wn_op_id;
+#undef WN_OP_ID
+
 #endif

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -62,11 +63,14 @@ bool wn_file_read(const char *path, size_t limit, wn_string *contents, winnow_er
 
 bool wn_output_open(wn_output *output, const char *path, winnow_error *error) {
     *output = (wn_output){0};
-    wn_string_add(&output->path, path);
-    /* A device or a pipe is written in place: a rename would replace it. */
+    /* A rename would replace a link, so that is followed; and a device or a pipe, so that is written in place. */
     struct stat status;
     bool in_place = stat(path, &status) == 0 && !S_ISREG(status.st_mode);
-    if (!in_place) wn_string_printf(&output->temporary, "%s.%ld.partial", path, (long)getpid());
+    char *target = !in_place && lstat(path, &status) == 0 && S_ISLNK(status.st_mode) ? realpath(path, NULL) : NULL;
+    wn_string_add(&output->path, target ? target : path);
+    free(target);
+    if (!in_place)
+        wn_string_printf(&output->temporary, "%s.%ld.partial", wn_string_text(&output->path), (long)getpid());
     if (wn_string_check(&output->path, error) && wn_string_check(&output->temporary, error)) {
         output->stream = fopen(in_place ? path : output->temporary.data, "wb");
         if (output->stream) return true;
@@ -82,6 +86,8 @@ bool wn_output_write(wn_output *output, const void *bytes, size_t length, winnow
 bool wn_output_close(wn_output *output, bool keep, winnow_error *error) {
     const char *path = output->path.data, *temporary = output->stream ? output->temporary.data : NULL;
     if (!output->stream) keep = false;
+    if (temporary && keep && (fflush(output->stream) != 0 || fsync(fileno(output->stream)) != 0))
+        keep = fail_errno(error, path, "write");
     if (output->stream && fclose(output->stream) != 0 && keep) keep = fail_errno(error, path, "write");
     if (temporary && keep && rename(temporary, path) != 0) keep = fail_errno(error, path, "replace");
     if (temporary && !keep) unlink(temporary);

@@ -55,15 +55,17 @@ static bool read_number(const char *folder, const char *name, const char *label,
     return found;
 }
 
-/* The least of `most` and `limit` over this process's version 2 cgroup and its ancestors. */
-static uint64_t least_in_cgroups(uint64_t most, uint64_t (*limit)(const char *folder)) {
-    static const char root[] = "/sys/fs/cgroup";
-    char line[1024], folder[1100];
+/* The least of `most` and `limit` over this process's cgroup and its ancestors: in version 1's hierarchy for
+ * `controller`, or with "", in version 2's only one. */
+static uint64_t least_in_cgroups(uint64_t most, const char *controller, uint64_t (*limit)(const char *folder)) {
+    char root[64], line[1024], folder[1100];
+    snprintf(root, sizeof root, "/sys/fs/cgroup%s%s", *controller ? "/" : "", controller);
     snprintf(folder, sizeof folder, "%s", root);
     FILE *stream = fopen("/proc/self/cgroup", "r");
-    while (stream && fgets(line, sizeof line, stream)) {
-        if (strncmp(line, "0::", 3) == 0)
-            snprintf(folder, sizeof folder, "%s%.*s", root, (int)strcspn(line + 3, "\n"), line + 3);
+    while (stream && fgets(line, sizeof line, stream)) { /* NUMBER:CONTROLLER[,...]:PATH */
+        const char *names = strchr(line, ':'), *path = names ? strchr(++names, ':') : NULL;
+        if (path && strcspn(names, ",:") == strlen(controller) && strncmp(names, controller, strlen(controller)) == 0)
+            snprintf(folder, sizeof folder, "%s%.*s", root, (int)strcspn(path + 1, "\n"), path + 1);
     }
     if (stream) fclose(stream);
     for (; strlen(folder) >= strlen(root); *strrchr(folder, '/') = '\0') {
@@ -76,14 +78,20 @@ static uint64_t least_in_cgroups(uint64_t most, uint64_t (*limit)(const char *fo
 static uint64_t core_limit(const char *folder) {
     uint64_t quota, period;
     bool limited =
-        read_number(folder, "cpu.max", "", false, &quota) && read_number(folder, "cpu.max", "", true, &period);
-    return limited && period ? WN_CEIL_DIV(quota, period) : UINT64_MAX;
+        (read_number(folder, "cpu.max", "", false, &quota) && read_number(folder, "cpu.max", "", true, &period)) ||
+        (read_number(folder, "cpu.cfs_quota_us", "", false, &quota) &&
+         read_number(folder, "cpu.cfs_period_us", "", false, &period));
+    return limited && period && quota < INT64_MAX ? WN_CEIL_DIV(quota, period) : UINT64_MAX;
 }
 
 static uint64_t ram_limit(const char *folder) {
     uint64_t limit, used = 0;
-    if (!read_number(folder, "memory.max", "", false, &limit)) return UINT64_MAX;
-    read_number(folder, "memory.stat", "anon ", false, &used);
+    if (read_number(folder, "memory.max", "", false, &limit))
+        read_number(folder, "memory.stat", "anon ", false, &used);
+    else if (read_number(folder, "memory.limit_in_bytes", "", false, &limit))
+        read_number(folder, "memory.stat", "total_rss ", false, &used);
+    else
+        return UINT64_MAX;
     return limit > used ? limit - used : 0;
 }
 
@@ -99,14 +107,14 @@ int wn_core_count(void) {
         read_number(folder, "thread_siblings_list", "", false, &first_sibling);
         CPU_SET(first_sibling, &cores);
     }
-    uint64_t count = least_in_cgroups((uint64_t)CPU_COUNT(&cores), core_limit);
+    uint64_t count = least_in_cgroups(least_in_cgroups((uint64_t)CPU_COUNT(&cores), "", core_limit), "cpu", core_limit);
     return (int)WN_MAX(count, 1);
 }
 
 uint64_t wn_ram_available(void) {
     uint64_t kib = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 1024;
     read_number("/proc", "meminfo", "MemAvailable:", false, &kib);
-    return least_in_cgroups(kib * 1024, ram_limit);
+    return least_in_cgroups(least_in_cgroups(kib * 1024, "", ram_limit), "memory", ram_limit);
 }
 
 #endif
@@ -128,7 +136,15 @@ void wn_pages_unmap(void *pages, size_t bytes) {
     if (pages) munmap(pages, WN_MAX(bytes, 1));
 }
 
-void wn_pages_advise_random(const void *start, size_t bytes) {
+static void advise(const void *start, size_t bytes, int advice) {
     size_t into_page = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
-    madvise((char *)start - into_page, bytes + into_page, MADV_RANDOM);
+    madvise((char *)start - into_page, bytes + into_page, advice);
+}
+
+void wn_pages_advise_random(const void *start, size_t bytes) {
+    advise(start, bytes, MADV_RANDOM);
+}
+
+void wn_pages_prefetch(const void *start, size_t bytes) {
+    advise(start, bytes, MADV_WILLNEED);
 }

@@ -22,6 +22,9 @@ void wn_pages_unmap(void *pages, size_t bytes);
 /* Turns read-ahead off for part of a mapped file. */
 void wn_pages_advise_random(const void *start, size_t bytes);
 
+/* Starts reading part of a mapped file, and does not wait. */
+void wn_pages_prefetch(const void *start, size_t bytes);
+
 WN_END_C
 
 #endif

@@ -4,8 +4,8 @@
 
 #include "base/system.h"
 #include "chat/parser.h"
-#include "engine/engine.h"
 #include "engine/sampler.h"
+#include "engine/state.h"
 
 typedef struct generation {
     winnow_sequence *sequence;
@@ -29,11 +29,7 @@ static bool check_request(generation *job) {
         return WN_FAIL(&job->error, WINNOW_ERROR_CONTEXT,
                        "the prompt has %zu tokens, but the context holds %d; shorten it%s", job->count, facts->context,
                        facts->context < job->model->engine->network->context ? " or raise --ctx" : "");
-    for (size_t i = 0; i < job->count; i++)
-        if (job->prompt[i] < 0 || job->prompt[i] >= facts->vocabulary)
-            return WN_FAIL(&job->error, WINNOW_ERROR_ARGUMENT, "token %zu of the prompt is %d, but ids go from 0 to %d",
-                           i + 1, job->prompt[i], facts->vocabulary - 1);
-    return true;
+    return wn_sequence_admits(job->sequence, 0, job->prompt, job->count, &job->error);
 }
 
 static bool make_sampler(generation *job) {
@@ -61,6 +57,7 @@ static size_t reusable_tokens(const generation *job) {
 }
 
 static bool read_prompt(generation *job) {
+    if (!wn_model_load(wn_sequence_model(job->sequence), &job->request->monitor, &job->error)) return false;
     size_t cached = job->result.cached_tokens = reusable_tokens(job);
     if (!cached) winnow_sequence_clear(job->sequence);
     double started = wn_seconds();

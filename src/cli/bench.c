@@ -5,7 +5,7 @@
 
 #include "cli/bench_kernels.h"
 #include "cli/bench_model.h"
-#include "cli/report.h"
+#include "cli/bench_profile.h"
 #include "model/binder.h"
 
 enum { MAX_ARM_WORDS = 32 };
@@ -41,18 +41,19 @@ static void add_rate(json_object *line, const arm *a, const char *phase, rate r)
 }
 
 static void print_json(const arm *a, const cli_setting *setting, int prompt, rate prefill, rate decode,
-                       const char *digest) {
+                       const cli_timing *timing) {
     json_object *line = json_object_new_object();
     if (a->label) cli_json_text(line, "arm", a->label);
     cli_json_int(line, "prompt", prompt);
     cli_json_int(line, "gen", a->workload->generated);
     add_rate(line, a, "prefill", prefill);
     add_rate(line, a, "decode", decode);
-    cli_json_text(line, "sha256", digest);
+    cli_json_text(line, "sha256", timing->digest.hex);
     cli_json_text(line, "device", setting->device);
     cli_json_bool(line, "synthetic_weights", setting->synthetic);
     cli_json_number(line, "ceiling_flops", setting->ceilings.flops);
     cli_json_number(line, "ceiling_bytes_s", setting->ceilings.bytes_per_second);
+    if (timing->profiles) cli_add_profiles(line, timing->profiles, setting->layers, a->workload->generated);
     cli_json_print(line);
 }
 
@@ -63,7 +64,7 @@ static void print_rate(const arm *a, const char *phase, rate r) {
 }
 
 static void print_text(const arm *a, const cli_setting *setting, int length, rate prefill, rate decode,
-                       const char *digest) {
+                       const cli_timing *timing) {
     if (length == 0) {
         if (a->label) printf("%s: ", a->label);
         printf("%s%s", setting->device, setting->synthetic ? ", synthetic weights" : "");
@@ -75,7 +76,8 @@ static void print_text(const arm *a, const cli_setting *setting, int length, rat
     printf("prompt %6d", a->workload->prompts[length]);
     print_rate(a, "prefill", prefill);
     if (a->workload->generated) print_rate(a, "decode", decode);
-    printf("  sha256 %s\n", digest);
+    printf("  sha256 %s\n", timing->digest.hex);
+    if (timing->profiles) cli_print_profiles(timing->profiles, setting->layers, a->workload->generated);
     fflush(stdout);
 }
 
@@ -90,9 +92,20 @@ static void report(void *user, const cli_setting *setting, int length, const cli
     if (strcmp(first->digest.hex, timing->digest.hex) != 0)
         wn_log(WINNOW_LOG_WARNING, "two runs of %s gave different logits", a->label);
     if (a->json)
-        print_json(a, setting, a->workload->prompts[length], prefill, decode, timing->digest.hex);
+        print_json(a, setting, a->workload->prompts[length], prefill, decode, timing);
     else
-        print_text(a, setting, length, prefill, decode, timing->digest.hex);
+        print_text(a, setting, length, prefill, decode, timing);
+}
+
+static cli_flag routing_flag(cli_model_flags *model) {
+    return (cli_flag){"--synthetic-routing",
+                      0,
+                      CLI_SWITCH,
+                      &model->options.synthetic_routing,
+                      NULL,
+                      "route a file's experts as a synth: model's are",
+                      0,
+                      0};
 }
 
 static bool visit(arm *a, winnow_error *error) {
@@ -115,7 +128,7 @@ static bool compare(arm *base, const char *against, winnow_error *error) {
     arm other = *base;
     base->label = "base";
     other.label = against;
-    cli_parse(&cli_bench, count, words, (cli_flag[]){{0}}, &other.flags);
+    cli_parse(&cli_bench, count, words, (cli_flag[]){routing_flag(&other.flags), {0}}, &other.flags);
     arm *const order[] = {base, &other, &other, base};
     bool ok = true;
     for (size_t i = 0; ok && i < WN_COUNT(order); i++) ok = visit(order[i], error);
@@ -134,7 +147,7 @@ static bool parse_lengths(const char *text, cli_workload *workload) {
 
 static int bench(int argc, char **argv) {
     cli_workload workload = {.generated = 64};
-    arm base = {.workload = &workload, .flags.optional = true};
+    arm base = {.workload = &workload, .flags = {.options.defer_loading = true, .optional = true}};
     const char *lengths = "2048", *against = NULL, *kernel = NULL;
     bool kernels = false;
     const cli_flag flags[] = {
@@ -143,8 +156,9 @@ static int bench(int argc, char **argv) {
         {"--gen", 0, CLI_INT, &workload.generated, "N", "tokens to decode after each prompt (default 64)", 0,
          WN_MAX_CONTEXT},
         {"--against", 0, CLI_TEXT, &against, "'FLAGS'", "also run with these flags added, in both orders", 0, 0},
-        {"--synthetic-routing", 0, CLI_SWITCH, &base.flags.options.synthetic_routing, NULL,
-         "route a file's experts as a synth: model's are", 0, 0},
+        routing_flag(&base.flags),
+        {"--profile", 0, CLI_SWITCH, &workload.profiled, NULL,
+         "also give the time by stage and by layer, from a further run", 0, 0},
         {"--kernels", 0, CLI_SWITCH, &kernels, NULL, "time each kernel at the real shapes, with no model", 0, 0},
         {"[NAME]", 0, CLI_TEXT, &kernel, NULL, "with --kernels: only those whose name holds this", 0, 0},
         {"--json", 0, CLI_SWITCH, &base.json, NULL, "print one JSON object a line", 0, 0},

@@ -12,9 +12,10 @@ enum { WARM_UP_TOKENS = 4 };
 
 typedef struct trial {
     winnow_sequence *sequence;
-    const winnow_token *prompt;
+    winnow_token *prompt;
     size_t vocabulary;
     wn_sha256 *hash;
+    wn_profile *profiles; /* [2], or NULL */
 } trial;
 
 /* Greedy, with the choice of each token inside the timing. */
@@ -27,57 +28,55 @@ static bool generate(const trial *t, int count, winnow_error *error) {
     return true;
 }
 
-static bool time_phases(const trial *t, int length, int generated, cli_timing *timing, winnow_error *error) {
+/* Tokens a second. */
+static bool time_phase(const trial *t, bool prompt, int count, double *rate, winnow_error *error) {
+    wn_engine *engine = t->sequence->model->engine;
+    if (t->profiles) wn_profile_start(engine, &t->profiles[!prompt]);
     double start = wn_seconds();
-    if (!winnow_sequence_read(t->sequence, t->prompt, length, cli_monitor(), error)) return false;
-    timing->prefill = length / (wn_seconds() - start);
-    wn_sha256_add(t->hash, winnow_sequence_logits(t->sequence), t->vocabulary * sizeof(float));
-
-    start = wn_seconds();
-    if (!generate(t, generated, error)) return false;
-    timing->decode = generated ? generated / (wn_seconds() - start) : 0;
-    wn_sha256_add(t->hash, winnow_sequence_logits(t->sequence), t->vocabulary * sizeof(float));
-    return true;
+    bool ok =
+        prompt ? winnow_sequence_read(t->sequence, t->prompt, count, cli_monitor(), error) : generate(t, count, error);
+    *rate = count ? count / (wn_seconds() - start) : 0;
+    if (t->profiles) wn_profile_stop(engine);
+    if (ok) wn_sha256_add(t->hash, winnow_sequence_logits(t->sequence), t->vocabulary * sizeof(float));
+    return ok;
 }
 
-static bool time_length(trial t, int length, int generated, cli_timing *timing, winnow_error *error) {
+/* Random tokens, new for each seed: a prompt that repeats would find its n-gram rows in the caches. */
+static bool time_length(trial t, uint64_t seed, int length, int generated, cli_timing *timing, winnow_error *error) {
+    for (int i = 0; i < length; i++) t.prompt[i] = (winnow_token)(wn_random(wn_random(0, seed), i) % t.vocabulary);
     t.hash = wn_sha256_new(error);
     if (!t.hash) return false;
     winnow_sequence_clear(t.sequence);
-    bool ok = time_phases(&t, length, generated, timing, error);
+    bool ok = time_phase(&t, true, length, &timing->prefill, error) &&
+              time_phase(&t, false, generated, &timing->decode, error);
     timing->digest = wn_sha256_finish(t.hash);
     return ok;
 }
 
-/* Random tokens: a repetitive prompt would keep the n-gram table's rows in the caches. */
-static winnow_token *make_prompt(int length, int vocabulary, winnow_error *error) {
-    winnow_token *prompt = wn_calloc(length, sizeof *prompt, error);
-    for (int i = 0; prompt && i < length; i++) prompt[i] = (winnow_token)(wn_random(1, i) % vocabulary);
-    return prompt;
-}
-
-static bool time_workload(winnow_model *model, cli_setting *setting, const cli_workload *workload,
+static bool time_workload(winnow_model *model, const cli_setting *setting, const cli_workload *workload,
                           cli_timing_fn *report, void *user, winnow_error *error) {
     wn_engine *engine = model->engine;
-    int longest = 0;
+    int longest = 0, generated = workload->generated;
     for (int i = 0; i < workload->count; i++) longest = WN_MAX(longest, workload->prompts[i]);
     trial t = {.sequence = winnow_sequence_new(model, error), .vocabulary = model->facts.vocabulary};
-    bool ok = t.sequence && wn_sequence_admits(t.sequence, NULL, (size_t)longest + workload->generated, error);
-    winnow_token *prompt = ok ? make_prompt(longest, model->facts.vocabulary, error) : NULL;
-    t.prompt = prompt;
+    bool ok = t.sequence && wn_sequence_admits(t.sequence, 0, NULL, (size_t)longest + generated, error);
+    t.prompt = ok ? wn_calloc(longest, sizeof *t.prompt, error) : NULL;
 
     /* Synthetic routing is an input, like the prompt, and no part of the model's work. */
-    if (prompt && t.sequence->routing)
-        wn_routing_extend(t.sequence->routing, longest + workload->generated, engine->pool);
-    cli_timing timing;
-    ok = prompt && time_length(t, WN_MIN(longest, engine->plan.chunk), WN_MIN(workload->generated, WARM_UP_TOKENS),
-                               &timing, error);
-    setting->cost = wn_network_cost(engine->network);
+    if (t.prompt && t.sequence->routing) wn_routing_extend(t.sequence->routing, longest + generated, engine->pool);
+    wn_profile profiles[2];
+    trial profiled = t;
+    profiled.profiles = profiles;
+    cli_timing timing = {.profiles = workload->profiled ? profiles : NULL}, unused;
+    ok = t.prompt &&
+         time_length(t, 0, WN_MIN(longest, engine->plan.chunk), WN_MIN(generated, WARM_UP_TOKENS), &unused, error);
     for (int i = 0; ok && i < workload->count; i++) {
-        ok = time_length(t, workload->prompts[i], workload->generated, &timing, error);
+        int length = workload->prompts[i];
+        ok = time_length(t, length, length, generated, &timing, error) &&
+             (!workload->profiled || time_length(profiled, length, length, generated, &unused, error));
         if (ok) report(user, setting, i, &timing);
     }
-    free(prompt);
+    free(t.prompt);
     winnow_sequence_free(t.sequence);
     return ok;
 }
@@ -104,6 +103,8 @@ bool cli_time_model(const cli_model_flags *flags, const cli_workload *workload, 
     if (!model) return false;
     snprintf(setting.device, sizeof setting.device, "%s", model->facts.device);
     setting.synthetic = model->facts.synthetic;
+    setting.layers = model->engine->network->layers;
+    setting.cost = wn_network_cost(model->engine->network);
     bool ok = time_workload(model, &setting, workload, report, user, error);
     winnow_model_close(model);
     return ok;

@@ -4,7 +4,7 @@
 
 #include "base/sha256.h"
 #include "cli/cli.h"
-#include "model/network.h"
+#include "engine/profile.h"
 
 enum { CLI_MAX_LENGTHS = 32 };
 
@@ -12,19 +12,22 @@ typedef struct cli_workload {
     int prompts[CLI_MAX_LENGTHS];
     int count;
     int generated;
+    bool profiled;
 } cli_workload;
 
 /* What stays true of a model after it is closed. */
 typedef struct cli_setting {
     char device[160];
     bool synthetic;
+    int layers;
     wn_cost cost;
     wn_ceilings ceilings;
 } cli_setting;
 
 typedef struct cli_timing {
-    double prefill, decode; /* tokens a second */
-    wn_digest digest;       /* of the prompt's logits, the tokens generated, and the last logits */
+    double prefill, decode;     /* tokens a second */
+    wn_digest digest;           /* of the prompt's logits, the tokens generated, and the last logits */
+    const wn_profile *profiles; /* if asked for: the prompt's and the decoding's, from a further run; borrowed */
 } cli_timing;
 
 typedef void cli_timing_fn(void *user, const cli_setting *setting, int length, const cli_timing *timing);

@@ -56,8 +56,11 @@ int cli_fail(const winnow_error *error);
 /* Draws progress where standard error is a terminal, and cancels once Ctrl-C has been caught. */
 const winnow_monitor *cli_monitor(void);
 
-/* From now on Ctrl-C cancels the running call, and only a second one ends the program. Call it again to rearm it. */
+/* From now on Ctrl-C cancels the running call, and only a third one ends the program. Call it again to rearm it. */
 void cli_catch_interrupt(void);
+
+/* Reading a mapped file that has shrunk raises SIGBUS. */
+void cli_explain_bus_errors(void);
 
 /* Sends the library's log to standard error. */
 void cli_start_log(bool verbose);

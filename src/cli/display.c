@@ -88,7 +88,7 @@ static void on_progress(void *user, winnow_stage stage, uint64_t done, uint64_t 
 void cli_display_attach(cli_display *display, winnow_request *request) {
     request->on_event = on_event;
     request->user = display;
-    request->monitor = (winnow_monitor){on_progress, on_cancelled, display};
+    request->monitor = (winnow_monitor){.progress = on_progress, .cancelled = on_cancelled, .user = display};
 }
 
 bool cli_display_end(cli_display *display, winnow_error *error) {
@@ -108,8 +108,7 @@ void cli_display_result(const winnow_model_facts *facts, const winnow_result *re
     if (result->stop == WINNOW_STOP_CANCELLED) fputs("stopped: interrupted\n", stderr);
     if (result->stop == WINNOW_STOP_LENGTH) fputs("stopped: the reply reached the limit of -n\n", stderr);
     if (result->stop == WINNOW_STOP_CONTEXT)
-        fprintf(stderr, "stopped: the context of %d tokens is full; a longer reply needs a larger --ctx\n",
-                facts->context);
+        fprintf(stderr, "stopped: the context of %d tokens is full\n", facts->context);
     if (!result->generated_tokens) return;
 
     size_t fresh = result->prompt_tokens - result->cached_tokens;

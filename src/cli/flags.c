@@ -133,6 +133,7 @@ static void parse_words(const cli_command *command, int argc, char **argv, const
         if (!flag) exit(cli_wrong_call(command, "there is no flag %.*s", (int)length, word));
         if (flag->kind == CLI_SWITCH && !word[length]) {
             *(bool *)flag->value = true;
+            if (strcmp(flag->name, "--help") == 0) return;
             continue;
         }
         if (!word[length] && i + 1 == argc) exit(cli_wrong_call(command, "%s needs a value", word));
@@ -180,8 +181,7 @@ void cli_parse(const cli_command *command, int argc, char **argv, const cli_flag
     *end++ = (cli_flag){"--verbose", 'v', CLI_SWITCH, &verbose, NULL, "log details", 0, 0};
     *end = (cli_flag){"--help", 'h', CLI_SWITCH, &help, NULL, "show this text", 0, 0};
 
-    help = argc == 1 && find_flag(end, argv[0], strlen(argv[0])); /* a lone --help needs no operands */
-    if (!help) parse_words(command, argc, argv, all);
+    parse_words(command, argc, argv, all);
     if (help) {
         print_help(command, all);
         exit(CLI_OK);

@@ -70,12 +70,15 @@ static void write_row(void *user, int row, const float *logits) {
 
 static bool feed(winnow_sequence *sequence, const request *r, const winnow_tokens *ids, sink *s) {
     size_t prompt = ids->count - r->decode;
-    if (!wn_sequence_admits(sequence, ids->ids, ids->count, s->error)) return WN_FAIL_IN(s->error, "%s", r->ids_path);
+    if (!wn_sequence_admits(sequence, 0, ids->ids, ids->count, s->error))
+        return WN_FAIL_IN(s->error, "%s", r->ids_path);
     if (!wn_sequence_read(sequence, ids->ids, prompt, WN_MAX(r->last - r->decode, 0), write_row, s, cli_monitor(),
                           s->error))
         return false;
     for (size_t i = prompt; i < ids->count && !s->failed; i++) {
-        if (!winnow_sequence_step(sequence, ids->ids[i], s->error)) return false;
+        if (!wn_progress(cli_monitor(), WINNOW_STAGE_PROMPT, i + 1, ids->count, s->error) ||
+            !winnow_sequence_step(sequence, ids->ids[i], s->error))
+            return false;
         if (i + r->last >= ids->count) write_row(s, 0, winnow_sequence_logits(sequence));
     }
     return !s->failed;
@@ -84,6 +87,7 @@ static bool feed(winnow_sequence *sequence, const request *r, const winnow_token
 static bool write_logits(winnow_model *model, const request *r, const winnow_tokens *ids, winnow_error *error) {
     sink s = {.hash = wn_sha256_new(error), .row_bytes = model->facts.vocabulary * sizeof(float), .error = error};
     if (!s.hash) return false;
+    cli_catch_interrupt(); /* so that no partial file is left */
     winnow_sequence *sequence = winnow_sequence_new(model, error);
     bool ok = sequence && wn_output_open(&s.output, r->out_path, error) &&
               write_npy_header(&s.output, r->last, model->facts.vocabulary, error) && feed(sequence, r, ids, &s);
@@ -95,7 +99,7 @@ static bool write_logits(winnow_model *model, const request *r, const winnow_tok
 }
 
 static int logits(int argc, char **argv) {
-    request r = {.last = 1};
+    request r = {.model.options.defer_loading = true, .last = 1};
     const cli_flag flags[] = {
         {"--ids", 0, CLI_TEXT, &r.ids_path, "FILE", "token ids, between white space or commas", 0, 0},
         {"--out", 0, CLI_TEXT, &r.out_path, "FILE.npy", "where the float32 logits go", 0, 0},

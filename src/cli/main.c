@@ -39,6 +39,7 @@ static int dispatch(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
+    cli_explain_bus_errors();
     int status = dispatch(argc, argv);
     if (status == CLI_OK && (fflush(stdout) != 0 || ferror(stdout))) {
         perror("winnow: cannot write to standard output");

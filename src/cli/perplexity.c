@@ -5,7 +5,7 @@
 #include "cli/cli.h"
 #include "cli/report.h"
 #include "engine/batch.h"
-#include "engine/state.h"
+
 #include "text/text_file.h"
 
 typedef struct score {
@@ -40,18 +40,20 @@ static void print_result(const winnow_model_facts *facts, size_t tokens, double 
 static bool measure(winnow_model *model, const winnow_tokens *tokens, bool json, winnow_error *error) {
     if (tokens->count < 2)
         return WN_FAIL(error, WINNOW_ERROR_FORMAT, "at least 2 tokens are needed, and it has %zu", tokens->count);
+    if (tokens->count > (size_t)model->facts.context)
+        return WN_FAIL(error, WINNOW_ERROR_CONTEXT, "has %zu tokens, but the context holds %d; use --tokens %d",
+                       tokens->count, model->facts.context, model->facts.context);
     size_t scored = tokens->count - 1;
     score s = {tokens->ids, model->facts.vocabulary, 0};
     winnow_sequence *sequence = winnow_sequence_new(model, error);
-    bool ok = sequence && wn_sequence_admits(sequence, tokens->ids, tokens->count, error) &&
-              wn_sequence_read(sequence, tokens->ids, scored, scored, add_row, &s, cli_monitor(), error);
+    bool ok = sequence && wn_sequence_read(sequence, tokens->ids, scored, scored, add_row, &s, cli_monitor(), error);
     if (ok) print_result(&model->facts, tokens->count, exp(s.surprise / (double)scored), json);
     winnow_sequence_free(sequence);
     return ok;
 }
 
 static int perplexity(int argc, char **argv) {
-    cli_model_flags flags = {0};
+    cli_model_flags flags = {.options.defer_loading = true};
     const char *path = NULL;
     int most = INT_MAX;
     bool json = false;

@@ -143,6 +143,7 @@ static int converse(const speaker *self) {
 /* With no `text`, chats. */
 static int run_model(int argc, char **argv, settings *chosen, const wn_string *text) {
     winnow_error error;
+    chosen->model.options.defer_loading = text != NULL;
     speaker self = {chosen,
                     .model = winnow_model_open(chosen->model.name, &chosen->model.options, cli_monitor(), &error)};
     if (!self.model) return cli_fail(&error);

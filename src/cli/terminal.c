@@ -1,12 +1,15 @@
 /* Standard error: the log, failures and the progress line; and Ctrl-C. */
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/system.h"
 #include "cli/cli.h"
 
-static volatile sig_atomic_t interrupted;
+enum { SHORT_PROMPT = 64 };
+
+static volatile sig_atomic_t interrupted; /* how many times */
 
 static struct {
     bool running, drawn;
@@ -22,7 +25,7 @@ static void erase_progress(void) {
 
 static void draw_progress(uint64_t done, double elapsed) {
     static const char *const verbs[] = {"downloading", "verifying", "writing", "loading", "reading the prompt"};
-    double rate = (double)(done - bar.first_done) / elapsed;
+    double rate = elapsed > 0 ? (double)(done - bar.first_done) / elapsed : 0;
     fprintf(stderr, "\r%s %3.0f%%  ", verbs[bar.stage], 100.0 * (double)done / (double)bar.total);
     if (bar.stage == WINNOW_STAGE_PROMPT)
         fprintf(stderr, "%llu of %llu tokens, %.0f tok/s", (unsigned long long)done, (unsigned long long)bar.total,
@@ -39,7 +42,8 @@ static void on_progress(void *user, winnow_stage stage, uint64_t done, uint64_t 
     double now = wn_seconds();
     if (!bar.running || stage != bar.stage || total != bar.total || done < bar.first_done) {
         bar.stage = stage, bar.total = total, bar.first_done = done;
-        bar.started = bar.last_drawn = now;
+        bar.started = now;
+        bar.last_drawn = stage == WINNOW_STAGE_PROMPT && total > SHORT_PROMPT ? 0 : now; /* a chunk can take long */
     }
     bar.running = done < total;
     if (!bar.running) {
@@ -59,19 +63,36 @@ static bool on_cancelled(void *user) {
 }
 
 const winnow_monitor *cli_monitor(void) {
-    static const winnow_monitor monitor = {on_progress, on_cancelled, NULL};
+    static const winnow_monitor monitor = {.progress = on_progress, .cancelled = on_cancelled};
     return &monitor;
 }
 
-static void on_interrupt(int signal) {
-    (void)signal;
-    interrupted = 1;
+static void say_from_handler(const char *text) {
+    if (write(STDERR_FILENO, text, strlen(text)) < 0) return;
+}
+
+static void on_interrupt(int number) {
+    interrupted = interrupted + 1;
+    if (interrupted == 2) say_from_handler("\nstopping when this chunk is done; Ctrl-C once more ends the program\n");
+    if (interrupted < 3) return;
+    signal(number, SIG_DFL);
+    raise(number);
 }
 
 void cli_catch_interrupt(void) {
     interrupted = 0;
-    struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
-    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt, .sa_flags = SA_RESTART}, NULL);
+}
+
+static void on_bus_error(int number) {
+    (void)number;
+    say_from_handler(
+        "\nwinnow: a model file shrank, or its disk failed, while it was in use; check the file and start again\n");
+    _exit(CLI_FAILED);
+}
+
+void cli_explain_bus_errors(void) {
+    sigaction(SIGBUS, &(struct sigaction){.sa_handler = on_bus_error}, NULL);
 }
 
 static void on_log(void *least, winnow_log_level level, const char *line) {

@@ -72,7 +72,10 @@ static bool should_stop(void *user) {
 
 static bool write_file(const wn_gguf *gguf, const char *path, watch *watching, winnow_error *error) {
     wn_pool *pool = wn_pool_new(0, error);
-    bool ok = pool && wn_gguf_write(gguf, path, pool, &(winnow_monitor){pass_progress, should_stop, watching}, error);
+    bool ok =
+        pool &&
+        wn_gguf_write(gguf, path, pool,
+                      &(winnow_monitor){.progress = pass_progress, .cancelled = should_stop, .user = watching}, error);
     wn_pool_free(pool);
     const wn_stored *unfit = atomic_load(&watching->unfit);
     if (!unfit) return ok;

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "base/half.h"
+#include "engine/lookup.h"
+#include "engine/profile.h"
 #include "engine/state.h"
 
 /* Offsets of a step's inputs. They are staged on the host and travel in one copy, which a recording repeats. */
@@ -19,10 +21,6 @@ typedef struct launch {
     wn_ref inputs, residual;
 } launch;
 
-static size_t lookup_bytes(const wn_lookup *lookup) {
-    return lookup->table ? lookup->count * lookup->table->row_bytes : 0;
-}
-
 static size_t layer_choice_bytes(const wn_engine *engine, int rows) {
     return engine->synthetic_routing ? WN_ROUND_UP(sizeof(int32_t) * rows * engine->network->experts_used, WN_ALIGN)
                                      : 0;
@@ -32,7 +30,7 @@ static input_layout lay_out_inputs(const wn_engine *engine, int rows) {
     input_layout at = {0};
     at.tokens = at.rows + WN_ROUND_UP(rows * sizeof(wn_row), WN_ALIGN);
     at.lookups = at.tokens + WN_ROUND_UP(rows * sizeof(winnow_token), WN_ALIGN);
-    at.choices = at.lookups + WN_ROUND_UP(rows * lookup_bytes(&engine->network->lookup), WN_ALIGN);
+    at.choices = at.lookups + WN_ROUND_UP(rows * wn_lookup_bytes(engine), WN_ALIGN);
     at.bytes = at.choices + engine->network->layers * layer_choice_bytes(engine, rows);
     return at;
 }
@@ -42,29 +40,6 @@ size_t wn_batch_input_bytes(const wn_engine *engine, int rows) {
 }
 
 /* ---- Staging the inputs ---- */
-
-enum { LOOKUP_TOKENS_A_TASK = 16 };
-
-typedef struct lookup_job {
-    const wn_engine *engine;
-    const wn_run *run;
-    uint8_t *out;
-} lookup_job;
-
-static void gather_lookups(void *context, int task, int thread) {
-    (void)thread;
-    const lookup_job *job = context;
-    const wn_network *network = job->engine->network;
-    const winnow_sequence *sequence = job->run->sequence;
-    size_t row_bytes = network->lookup.table->row_bytes, rows[WN_MAX_LOOKUPS];
-    int first = task * LOOKUP_TOKENS_A_TASK, end = WN_MIN(first + LOOKUP_TOKENS_A_TASK, job->run->count);
-    uint8_t *out = job->out + first * lookup_bytes(&network->lookup);
-    for (int i = first; i < end; i++) {
-        network->lookup.choose(network, sequence->tokens, sequence->length + i, rows);
-        for (int j = 0; j < network->lookup.count; j++, out += row_bytes)
-            memcpy(out, job->engine->lookup_table + rows[j] * row_bytes, row_bytes);
-    }
-}
 
 static void stage_rows(const wn_engine *engine, const wn_run *run, wn_row *rows) {
     const winnow_sequence *sequence = run->sequence;
@@ -91,17 +66,14 @@ static void stage_choices(const launch *l, const wn_run *run, int first_row) {
 
 static void stage_run(const launch *l, const wn_run *run, int first_row) {
     wn_engine *engine = l->engine;
-    const wn_lookup *lookup = &engine->network->lookup;
     uint8_t *inputs = engine->inputs.host;
     size_t token_bytes = run->count * sizeof *run->tokens;
     memmove(run->sequence->tokens + run->sequence->length, run->tokens, token_bytes);
     memcpy((winnow_token *)(inputs + l->layout.tokens) + first_row, run->sequence->tokens + run->sequence->length,
            token_bytes);
     stage_rows(engine, run, (wn_row *)(inputs + l->layout.rows) + first_row);
-    if (lookup->table) {
-        lookup_job job = {engine, run, inputs + l->layout.lookups + first_row * lookup_bytes(lookup)};
-        wn_pool_run(engine->pool, WN_CEIL_DIV(run->count, LOOKUP_TOKENS_A_TASK), gather_lookups, &job);
-    }
+    wn_lookup_gather(engine, run->sequence->tokens, run->sequence->length, run->count,
+                     inputs + l->layout.lookups + first_row * wn_lookup_bytes(engine));
     if (engine->synthetic_routing) stage_choices(l, run, first_row);
 }
 
@@ -134,6 +106,8 @@ static void issue_layers(launch *l) {
     const wn_network *network = l->engine->network;
     wn_hooks hooks = l->batch->hooks ? *l->batch->hooks : (wn_hooks){.end_layer = network->layers};
     size_t residual_bytes = sizeof(float) * l->step.rows * network->residual_width;
+    wn_profile *profile = l->engine->profile;
+    if (profile) profile->layer = hooks.first_layer;
     copy(l, l->inputs, (wn_ref){&l->engine->inputs, 0}, l->layout.bytes);
     if (hooks.first_layer > 0) copy(l, l->residual, hooks.residual, residual_bytes);
     network->forward(network, &(wn_pass){.step = l->step,
@@ -144,7 +118,8 @@ static void issue_layers(launch *l) {
                                          .lookups = wn_ref_at(l->inputs, l->layout.lookups),
                                          .provider = {provide_experts, l},
                                          .taps = hooks.taps,
-                                         .tap_count = hooks.tap_count});
+                                         .tap_count = hooks.tap_count,
+                                         .next_layer = profile ? &profile->layer : NULL});
     if (hooks.residual.buffer) copy(l, hooks.residual, l->residual, residual_bytes);
 }
 
@@ -169,7 +144,7 @@ static void issue(launch *l) {
 static void issue_or_replay(launch *l) {
     wn_backend *backend = l->engine->backend;
     bool usual = l->step.kind == WN_STEP_DECODE && !l->batch->hooks && l->batch->logit_rows == l->step.rows;
-    if (!usual || !backend->device.record) {
+    if (!usual || !backend->device.record || l->engine->profile) {
         issue(l);
         return;
     }
@@ -209,10 +184,19 @@ static bool admit(wn_engine *engine, const wn_batch *batch, int rows, winnow_err
     if (rows < 1 || rows > most || (prompt && batch->run_count != 1))
         return WN_FAIL(error, WINNOW_ERROR_ARGUMENT, "a step of %d rows in %d runs is outside the plan of %d rows",
                        rows, batch->run_count, most);
-    for (const wn_run *run = batch->runs; run < batch->runs + batch->run_count; run++) {
-        if (!wn_sequence_reserve(run->sequence, run->tokens, run->count, error)) return false;
-    }
-    return true;
+    const wn_run *run = batch->runs, *end = run + batch->run_count;
+    while (run < end && wn_sequence_reserve(run->sequence, run->tokens, run->count, error)) run++;
+    if (run == end) return true;
+    while (run-- > batch->runs) wn_sequence_trim(run->sequence);
+    return false;
+}
+
+/* The disk works on the next chunk while the device works on this one. */
+static void read_ahead(wn_engine *engine, const wn_batch *batch) {
+    const wn_run *run = batch->runs;
+    int first = run->sequence->length + run->count;
+    memmove(run->sequence->tokens + first, run->tokens + run->count, batch->upcoming * sizeof *run->tokens);
+    wn_lookup_gather(engine, run->sequence->tokens, first, batch->upcoming, NULL);
 }
 
 /* An exponent of all ones, and no other, carries into the sign bit. Fixed blocks let the compiler vectorise this. */
@@ -253,7 +237,8 @@ static bool collect(const launch *l, winnow_error *error) {
 bool wn_batch_run(wn_engine *engine, const wn_batch *batch, winnow_error *error) {
     wn_step step = {.kind = batch->kind, .context = engine->plan.context};
     for (int i = 0; i < batch->run_count; i++) step.rows += batch->runs[i].count;
-    if (!admit(engine, batch, step.rows, error)) return false;
+    if (!admit(engine, batch, step.rows, error) || !wn_model_load(batch->runs->sequence->model, NULL, error))
+        return false;
     if (batch->kind == WN_STEP_PROMPT) {
         step.first_position = batch->runs->sequence->length;
         step.context = step.first_position + step.rows;
@@ -262,6 +247,7 @@ bool wn_batch_run(wn_engine *engine, const wn_batch *batch, winnow_error *error)
     launch l = prepare(engine, batch, step);
     for (int i = 0, row = 0; i < batch->run_count; row += batch->runs[i++].count) stage_run(&l, &batch->runs[i], row);
     issue_or_replay(&l);
+    read_ahead(engine, batch);
     if (collect(&l, error)) return true;
     for (int i = 0; i < batch->run_count; i++) winnow_sequence_clear(batch->runs[i].sequence);
     return false;

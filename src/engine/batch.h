@@ -30,6 +30,7 @@ typedef struct wn_batch {
     wn_step_kind kind;
     const wn_run *runs; /* of different sequences; a prompt step has one */
     int run_count;
+    int upcoming;   /* tokens after the first run's, which the sequence admits too: their table rows are read ahead */
     int logit_rows; /* how many of the last rows go to on_logits */
     wn_logits_fn *on_logits;
     void *user;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/system.h"
+#include "engine/lookup.h"
 #include "model/binder.h"
 
 enum { MAX_SEQUENCES = 1024, MAX_CHUNK = 32768 };
@@ -59,14 +59,14 @@ static wn_buffer *buffer_at(wn_engine *engine, size_t index) {
     return index - WN_COUNT(own) < engine->mapped_count ? &engine->mapped[index - WN_COUNT(own)] : NULL;
 }
 
-bool wn_engine_load(wn_engine *engine, const winnow_monitor *monitor, winnow_error *error) {
+bool wn_engine_allocate(wn_engine *engine, winnow_error *error) {
     const winnow_error *shortfall = &engine->plan.shortfall;
     if (shortfall->status != WINNOW_OK) return WN_FAIL(error, shortfall->status, "%s", shortfall->message);
     wn_buffer *buffer;
     for (size_t i = 0; (buffer = buffer_at(engine, i)); i++) {
         if (buffer->bytes && !engine->backend->device.allocate(engine->backend, buffer, error)) return false;
     }
-    return wn_sequences_create(engine, error) && wn_weights_load(engine, monitor, error);
+    return wn_sequences_create(engine, error);
 }
 
 static void release_device(wn_engine *engine) {
@@ -83,10 +83,7 @@ static void release_device(wn_engine *engine) {
 void wn_engine_free(wn_engine *engine) {
     if (!engine) return;
     if (engine->backend) release_device(engine);
-    if (engine->made_lookup_table) {
-        const wn_tensor *table = engine->network->lookup.table;
-        wn_pages_unmap(engine->made_lookup_table, table->rows * table->row_bytes);
-    }
+    wn_lookup_close(engine);
     wn_sequences_destroy(engine);
     free(engine->mapped);
     wn_pool_free(engine->pool);

@@ -43,19 +43,22 @@ struct winnow_sequence {
     wn_routing *routing; /* NULL unless routing is synthetic */
 };
 
+typedef struct wn_profile wn_profile;
+
 struct wn_engine {
     wn_pool *pool;
     wn_backend *backend;
     wn_network *network;
     wn_plan plan;
     bool synthetic_routing;
+    bool loaded;
+    wn_profile *profile; /* or NULL */
 
     /* Weights. A matrix that the device can use where the file is mapped has a buffer in `mapped`. */
     wn_buffer dense, experts, expert_table;
     wn_buffer *mapped;
     size_t mapped_count;
-    const uint8_t *lookup_table;
-    void *made_lookup_table; /* where no file holds it */
+    const uint8_t *lookup_table; /* in the mapped file; or where there is none, made in RAM */
 
     /* Sequences. */
     wn_buffer states, pages, page_tables, staged_page_tables;
@@ -70,8 +73,11 @@ struct wn_engine {
 /* Opens the device, binds the network and plans the memory. Reads no weights. `spare_states` are for checkpoints. */
 wn_engine *wn_engine_new(const wn_gguf *gguf, const winnow_options *options, int spare_states, winnow_error *error);
 
-/* Allocates what was planned, and loads the weights. A plan that does not fit fails here, so that it can be shown. */
-bool wn_engine_load(wn_engine *engine, const winnow_monitor *monitor, winnow_error *error);
+/* Allocates what was planned. A plan that does not fit fails only here, so that it can be shown. */
+bool wn_engine_allocate(wn_engine *engine, winnow_error *error);
+
+/* Loads the weights, unless that has been done. */
+bool wn_model_load(winnow_model *model, const winnow_monitor *monitor, winnow_error *error);
 void wn_engine_free(wn_engine *engine);
 
 /* As winnow_model_open, for a model that is already a wn_gguf, which it takes over even on failure. */

@@ -1,12 +1,30 @@
 /* The public face of a model. */
 #include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 
 #include "engine/engine.h"
 #include "format/synth.h"
 
+static wn_gguf *open_file(const char *path, winnow_error *error) {
+    struct stat status;
+    bool exists = stat(path, &status) == 0;
+    if (exists && S_ISDIR(status.st_mode))
+        wn_error_set(error, WINNOW_ERROR_FILE,
+                     "%s: is a folder, not a file; name a GGUF file, which `winnow convert` makes from a checkpoint",
+                     path);
+    else if (!exists && !strchr(path, '/') && !wn_ends_with(path, ".gguf"))
+        wn_error_set(error, WINNOW_ERROR_FILE,
+                     "%s: no such file, and no short name either; `winnow pull --help` shows how to name a model",
+                     path);
+    else
+        return wn_gguf_open(path, error);
+    return NULL;
+}
+
 wn_gguf *wn_model_source(const char *name, wn_hub_mode mode, const winnow_monitor *monitor, winnow_error *error) {
     if (wn_starts_with(name, WN_SYNTH_PREFIX)) return wn_synth_open(name, error);
-    if (!wn_hub_knows(name)) return wn_gguf_open(name, error);
+    if (!wn_hub_knows(name)) return open_file(name, error);
     wn_string path = {0};
     wn_gguf *gguf = wn_hub_resolve(name, mode, monitor, &path, error) ? wn_gguf_open(path.data, error) : NULL;
     wn_string_free(&path);
@@ -31,6 +49,12 @@ winnow_model_facts wn_model_facts(const wn_gguf *gguf, const wn_engine *engine) 
                                 .synthetic = synthetic != 0};
 }
 
+bool wn_model_load(winnow_model *model, const winnow_monitor *monitor, winnow_error *error) {
+    wn_engine *engine = model->engine;
+    engine->loaded = engine->loaded || wn_weights_load(engine, monitor, error);
+    return engine->loaded || WN_FAIL_IN(error, "%s", wn_gguf_name(model->gguf));
+}
+
 static bool set_up(winnow_model *model, const winnow_options *options, int spare_states, const winnow_monitor *monitor,
                    winnow_error *error) {
     const char *file = wn_gguf_name(model->gguf);
@@ -43,9 +67,10 @@ static bool set_up(winnow_model *model, const winnow_options *options, int spare
             error, WINNOW_ERROR_FORMAT,
             "%s: the tokenizer has %d tokens, but the embedding has %d rows; download or convert the model again", file,
             wn_tokenizer_size(model->tokenizer), facts.vocabulary);
-    wn_log(WINNOW_LOG_INFO, "%s%s on %s, with a context of %d tokens", facts.name,
-           facts.synthetic ? " (synthetic weights)" : "", facts.device, facts.context);
-    return wn_engine_load(model->engine, monitor, error) || WN_FAIL_IN(error, "%s", file);
+    if (!wn_engine_allocate(model->engine, error)) return WN_FAIL_IN(error, "%s", file);
+    wn_log(WINNOW_LOG_INFO, "%s%s on %s, with a context of %d tokens, read %d at a time", facts.name,
+           facts.synthetic ? " (synthetic weights)" : "", facts.device, facts.context, model->engine->plan.chunk);
+    return options->defer_loading || wn_model_load(model, monitor, error);
 }
 
 winnow_model *wn_model_new(wn_gguf *gguf, const winnow_options *options, int spare_states,

@@ -4,8 +4,9 @@
 #include "engine/batch.h"
 
 enum {
-    SMALLEST_CHUNK = 256,           /* that is chosen unasked */
-    SMALLEST_CONTEXT = 2048,        /* likewise */
+    SMALLEST_CHUNK = 256,    /* that is chosen unasked */
+    SMALLEST_CONTEXT = 2048, /* likewise */
+    USEFUL_CONTEXT = 32768,
     DEVICE_RESERVE = 512 * 1048576, /* of free device memory, for the driver's code and recordings */
     RAM_RESERVE = 256 * 1048576,    /* of free RAM, for the vocabulary, texts and everyone else */
 };
@@ -107,6 +108,13 @@ static uint64_t budget(uint64_t available, uint64_t reserve, uint64_t cap) {
     return cap ? WN_MIN(cap, available) : available;
 }
 
+/* The shortest context that is worth having this chunk for. Prompts slow down little as far as a quarter of the
+ * preferred chunk, and then steeply: so the chunk gives way first, then the context, then the chunk again. */
+static int least_context(const wn_engine *engine, const winnow_options *options, int tokens, int chunk, bool last) {
+    if (options->context || (!last && chunk > engine->backend->preferred_chunk / 4)) return tokens;
+    return WN_MIN(tokens, last ? SMALLEST_CONTEXT : USEFUL_CONTEXT);
+}
+
 bool wn_plan_make(wn_engine *engine, const winnow_options *options, int spare_states, winnow_error *error) {
     wn_backend *backend = engine->backend;
     wn_plan *plan = &engine->plan;
@@ -124,15 +132,13 @@ bool wn_plan_make(wn_engine *engine, const winnow_options *options, int spare_st
         tokens = plan->sequences * engine->network->context;
     }
 
-    /* A smaller chunk only costs speed, so it gives way before the context does. */
-    int chunk = options->chunk ? options->chunk : backend->preferred_chunk;
-    for (;; chunk /= 2) {
+    for (int chunk = options->chunk ? options->chunk : backend->preferred_chunk;; chunk /= 2) {
         if (!draft(engine, tokens, chunk, error)) return false;
         if (fits(engine)) return true;
-        if (options->chunk || chunk <= SMALLEST_CHUNK) break;
+        bool last = options->chunk || chunk <= SMALLEST_CHUNK;
+        int least = least_context(engine, options, tokens, chunk, last);
+        if (least < tokens && !draft_longest(engine, tokens, chunk, error)) return false;
+        if (fits(engine) && plan->context >= least) return true;
+        if (last) return draft_shortfall(engine, options, least, chunk, error);
     }
-    if (options->context) return draft_shortfall(engine, options, tokens, chunk, error);
-    int least = WN_MIN(tokens, SMALLEST_CONTEXT);
-    if (!draft_longest(engine, tokens, chunk, error)) return false;
-    return (fits(engine) && plan->context >= least) || draft_shortfall(engine, options, least, chunk, error);
 }

@@ -47,7 +47,7 @@ const float *winnow_sequence_logits(const winnow_sequence *sequence) {
 /* One piece of a longer input. */
 typedef struct piece {
     wn_run run;
-    int first; /* within the input */
+    int first, following; /* tokens of the input before it, and after it */
     wn_logits_fn *on_logits;
     void *user;
 } piece;
@@ -64,6 +64,7 @@ static bool run_piece(piece *p, wn_step_kind kind, int logit_rows, winnow_error 
     wn_batch batch = {.kind = kind,
                       .runs = &p->run,
                       .run_count = 1,
+                      .upcoming = WN_MIN(p->following, sequence->model->engine->plan.chunk),
                       .logit_rows = logit_rows,
                       .on_logits = receive_logits,
                       .user = p};
@@ -76,12 +77,15 @@ static bool run_piece(piece *p, wn_step_kind kind, int logit_rows, winnow_error 
 bool wn_sequence_read(winnow_sequence *sequence, const winnow_token *tokens, size_t count, size_t logit_rows,
                       wn_logits_fn *on_logits, void *user, const winnow_monitor *monitor, winnow_error *error) {
     const wn_engine *engine = sequence->model->engine;
-    if (!wn_sequence_admits(sequence, tokens, count, error)) return false;
+    if (!wn_sequence_admits(sequence, sequence->length, tokens, count, error) ||
+        !wn_model_load(sequence->model, monitor, error))
+        return false;
     int total = (int)count, first_wanted = total - (int)WN_MIN(logit_rows, count);
     for (int done = 0; done < total;) {
         if (!wn_progress(monitor, WINNOW_STAGE_PROMPT, done, total, error)) return false;
-        piece p = {{sequence, tokens + done, WN_MIN(total - done, engine->plan.chunk), NULL}, done, on_logits, user};
-        done += p.run.count;
+        int rows = WN_MIN(total - done, engine->plan.chunk);
+        piece p = {{sequence, tokens + done, rows, NULL}, done, total - done - rows, on_logits, user};
+        done += rows;
         if (!run_piece(&p, WN_STEP_PROMPT, WN_MAX(done - WN_MAX(first_wanted, p.first), 0), error)) return false;
     }
     wn_progress(monitor, WINNOW_STAGE_PROMPT, total, total, NULL); /* too late to cancel */

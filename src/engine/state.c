@@ -32,10 +32,10 @@ static void upload_tables(wn_engine *engine, size_t offset, size_t bytes) {
                                  (wn_ref){&engine->staged_page_tables, offset}, bytes);
 }
 
-bool wn_sequence_admits(const winnow_sequence *sequence, const winnow_token *tokens, size_t count,
+bool wn_sequence_admits(const winnow_sequence *sequence, size_t length, const winnow_token *tokens, size_t count,
                         winnow_error *error) {
     const wn_engine *engine = sequence->model->engine;
-    size_t context = engine->plan.context, length = sequence->length;
+    size_t context = engine->plan.context;
     size_t room = (size_t)(sequence->page_count + engine->free_pages.count) * WN_PAGE_TOKENS;
     if (count > context - length)
         return WN_FAIL(error, WINNOW_ERROR_CONTEXT, "%zu tokens do not fit in the context of %zu; shorten the prompt%s",
@@ -54,7 +54,7 @@ bool wn_sequence_admits(const winnow_sequence *sequence, const winnow_token *tok
 }
 
 bool wn_sequence_reserve(winnow_sequence *sequence, const winnow_token *tokens, size_t count, winnow_error *error) {
-    if (!wn_sequence_admits(sequence, tokens, count, error)) return false;
+    if (!wn_sequence_admits(sequence, sequence->length, tokens, count, error)) return false;
     wn_engine *engine = sequence->model->engine;
     int first = sequence->page_count, end = (int)WN_CEIL_DIV(sequence->length + count, WN_PAGE_TOKENS);
     if (end <= first) return true;
@@ -70,14 +70,18 @@ bool wn_sequence_reserve(winnow_sequence *sequence, const winnow_token *tokens, 
     return true;
 }
 
+void wn_sequence_trim(winnow_sequence *sequence) {
+    wn_free_list *pages = &sequence->model->engine->free_pages;
+    while (sequence->page_count > WN_CEIL_DIV(sequence->length, WN_PAGE_TOKENS))
+        pages->items[pages->count++] = sequence->pages[--sequence->page_count];
+}
+
 void wn_sequence_commit(winnow_sequence *sequence, int length, int state) {
-    wn_engine *engine = sequence->model->engine;
     sequence->length = length;
     sequence->has_logits = false;
-    while (sequence->page_count > WN_CEIL_DIV(length, WN_PAGE_TOKENS))
-        engine->free_pages.items[engine->free_pages.count++] = sequence->pages[--sequence->page_count];
+    wn_sequence_trim(sequence);
     if (state == WN_NO_STATE) return;
-    wn_state_give_back(engine, sequence->state);
+    wn_state_give_back(sequence->model->engine, sequence->state);
     sequence->state = state;
 }
 

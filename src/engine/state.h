@@ -11,12 +11,16 @@ wn_ref wn_state_ref(const wn_engine *engine, int state);
 
 wn_ref wn_sequence_page_table(const winnow_sequence *sequence);
 
-/* Refuses, with the numbers, tokens that the context has no room for, and ids outside the vocabulary. With NULL for
- * `tokens` it checks the room alone. */
-bool wn_sequence_admits(const winnow_sequence *sequence, const winnow_token *tokens, size_t count, winnow_error *error);
+/* Whether these tokens could follow the sequence's first `length`. Refuses, with the numbers, what the context has no
+ * room for, and ids outside the vocabulary. With NULL for `tokens` it checks the room alone. */
+bool wn_sequence_admits(const winnow_sequence *sequence, size_t length, const winnow_token *tokens, size_t count,
+                        winnow_error *error);
 
 /* Gives the sequence pages for further tokens, if it admits them. */
 bool wn_sequence_reserve(winnow_sequence *sequence, const winnow_token *tokens, size_t count, winnow_error *error);
+
+/* Gives back the pages that it does not need yet. */
+void wn_sequence_trim(winnow_sequence *sequence);
 
 /* Makes the sequence `length` tokens long: more after a step, or fewer to rewind. `state` is a copy of the fixed state
  * at that length, which the sequence takes over, or WN_NO_STATE if its own is right. Later pages are given back. */

@@ -3,8 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/system.h"
-#include "engine/engine.h"
+#include "engine/lookup.h"
 
 static bool stays_mapped(const wn_engine *engine, const wn_tensor *tensor) {
     return engine->backend->shares_ram && tensor->data;
@@ -218,20 +217,6 @@ static void touch_mapped(loader *l) {
     }
 }
 
-static bool open_lookup_table(wn_engine *engine, winnow_error *error) {
-    const wn_tensor *table = engine->network->lookup.table;
-    if (!table) return true;
-    if (table->data) {
-        engine->lookup_table = table->data;
-        wn_pages_advise_random(table->data,
-                               engine->plan.on_disk); /* read-ahead would fetch hundreds of times too much */
-        return true;
-    }
-    engine->lookup_table = engine->made_lookup_table = wn_pages_map(table->rows * table->row_bytes, error);
-    if (engine->lookup_table) wn_tensor_read(table, 0, table->rows, engine->made_lookup_table, engine->pool);
-    return engine->lookup_table != NULL;
-}
-
 bool wn_weights_load(wn_engine *engine, const winnow_monitor *monitor, winnow_error *error) {
     wn_backend *backend = engine->backend;
     loader l = {.engine = engine,
@@ -247,5 +232,5 @@ bool wn_weights_load(wn_engine *engine, const winnow_monitor *monitor, winnow_er
     advance(&l, l.total);
     bool arrived = wn_backend_wait(backend, l.failed ? NULL : error);
     backend->device.release(backend, &l.staging);
-    return arrived && !l.failed && open_lookup_table(engine, error);
+    return arrived && !l.failed && wn_lookup_open(engine, error);
 }

@@ -24,15 +24,30 @@ static bool is_claimed(const wn_binder *binder, const wn_tensor *tensor) {
     return false;
 }
 
+static bool block_has(const wn_binder *binder, long block, const char *name) {
+    wn_name full;
+    snprintf(full.text, sizeof full.text, "blk.%ld.%s.weight", block, name);
+    return wn_gguf_tensor(binder->gguf, full.text) != NULL;
+}
+
+static bool is_draft_block(const wn_binder *binder, long block) {
+    return block_has(binder, block, "nextn.eh_proj");
+}
+
 bool wn_binder_finish(wn_binder *binder) {
+    const wn_network *network = binder->network;
     for (size_t i = 0; !binder->failed && i < wn_gguf_tensor_count(binder->gguf); i++) {
         const wn_tensor *tensor = wn_gguf_tensor_at(binder->gguf, i);
-        bool in_trunk =
-            wn_starts_with(tensor->name, "blk.") && strtol(tensor->name + 4, NULL, 10) < binder->network->layers;
-        if (in_trunk && !is_claimed(binder, tensor))
+        if (!wn_starts_with(tensor->name, "blk.") || is_claimed(binder, tensor)) continue;
+        long block = strtol(tensor->name + 4, NULL, 10);
+        if (block < network->layers)
             wn_bind_fail(binder, WINNOW_ERROR_UNSUPPORTED,
                          "tensor %s belongs to a variant of %s that winnow does not run", tensor->name,
-                         binder->network->architecture);
+                         network->architecture);
+        else if (!is_draft_block(binder, block))
+            wn_bind_fail(binder, WINNOW_ERROR_FORMAT,
+                         "has tensor %s, but its keys give it only %d layers; download or convert the model again",
+                         tensor->name, network->layers);
     }
     free(binder->claimed);
     return !binder->failed;
@@ -93,6 +108,18 @@ void wn_bind_divides(wn_binder *binder, const char *part_name, int part, const c
     if (whole % part != 0)
         wn_bind_fail(binder, WINNOW_ERROR_UNSUPPORTED, "%s (%d) must be a multiple of %s (%d)", whole_name, whole,
                      part_name, part);
+}
+
+/* Draft blocks come last. A file may declare some that it lacks, and may or may not count them in block_count. */
+void wn_bind_layer_count(wn_binder *binder) {
+    int layers = wn_bind_int(binder, "block_count", 1, WN_MAX_LAYERS);
+    int least = layers - wn_bind_int_or(binder, "nextn_predict_layers", 0, layers - 1, 0);
+    for (int last = layers - 1; last > 0; last--, layers--) {
+        bool stripped =
+            last >= least && !block_has(binder, last, "ffn_gate_inp") && !block_has(binder, last, "ffn_down");
+        if (!stripped && !is_draft_block(binder, last)) break;
+    }
+    binder->network->layers = layers;
 }
 
 void wn_bind_expert_counts(wn_binder *binder) {

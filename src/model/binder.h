@@ -50,6 +50,7 @@ int wn_bind_width(wn_binder *binder, const char *key, int most);
 /* Fails unless `whole` is a multiple of `part`. */
 void wn_bind_divides(wn_binder *binder, const char *part_name, int part, const char *whole_name, int whole);
 
+void wn_bind_layer_count(wn_binder *binder);
 void wn_bind_expert_counts(wn_binder *binder);
 
 /* `figures` ends with {0}. Those that are 0 are left out. */

@@ -32,7 +32,7 @@ static const char *mistaken_for_a_model(const wn_gguf *gguf, const char *archite
     bool deepseek = wn_starts_with(architecture, "deepseek");
     if (deepseek &&
         (contains(architecture, "41") || contains(architecture, "4_1") || has_tensor(gguf, contains, "engram")))
-        return "is DeepSeek V4.1, a different architecture that is not supported; use DeepSeek V4 Flash";
+        return WN_IS_DEEPSEEK_V41;
     if (strcmp(architecture, "qwen4-exp") == 0)
         return "has architecture 'qwen4-exp', an obsolete layout; download the current file";
     if (strcmp(architecture, "clip") == 0) return "is a vision side file ('clip'); name the model's own file";

@@ -72,6 +72,7 @@ typedef struct wn_pass {
     wn_provider provider;
     const wn_tap *taps;
     int tap_count;
+    int *next_layer; /* optional: follows the pass, as it issues its ops */
 } wn_pass;
 
 /* A number that describes the geometry to people. */

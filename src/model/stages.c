@@ -8,6 +8,10 @@ void wn_ends_bind(wn_binder *binder, wn_ends *ends, int width) {
                      embedding->rows, WN_MAX_VOCABULARY);
     int vocabulary = binder->network->vocabulary = (int)embedding->rows;
     ends->tied = !wn_bind_find(binder, "output.weight");
+    if (ends->tied && binder->network->residual_width > width)
+        wn_log(WINNOW_LOG_WARNING,
+               "%s: has no output.weight, unlike the published models; the embedding is used in its place",
+               wn_gguf_name(binder->gguf));
     wn_bind_matrix(binder, &ends->embedding, ends->tied ? WN_USE_HEAD : WN_USE_EMBEDDING, "token_embd.weight", width,
                    vocabulary);
     if (!ends->tied) wn_bind_matrix(binder, &ends->output, WN_USE_HEAD, "output.weight", width, vocabulary);
@@ -72,8 +76,9 @@ bool wn_pass_taps(const wn_pass *pass, int layer) {
     return false;
 }
 
-void wn_pass_serve_taps(const wn_network *network, const wn_pass *pass, int layer) {
+void wn_pass_end_layer(const wn_network *network, const wn_pass *pass, int layer) {
     wn_backend *backend = pass->step.backend;
+    if (pass->next_layer) *pass->next_layer = layer + 1;
     size_t bytes = sizeof(float) * pass->step.rows * network->residual_width;
     for (int i = 0; i < pass->tap_count && wn_step_proceed(&pass->step); i++) {
         if (pass->taps[i].layer == layer) backend->device.copy(backend, pass->taps[i].out, pass->residual, bytes);

@@ -31,7 +31,7 @@ wn_ref wn_product_add(wn_step *step, wn_project_op *op, const wn_weight *weight)
 
 bool wn_pass_taps(const wn_pass *pass, int layer);
 
-/* Copies the residual, which must be up to date, to each tap on this layer. */
-void wn_pass_serve_taps(const wn_network *network, const wn_pass *pass, int layer);
+/* Among other things, copies the residual, which must then be up to date, to each tap on this layer. */
+void wn_pass_end_layer(const wn_network *network, const wn_pass *pass, int layer);
 
 #endif

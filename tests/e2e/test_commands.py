@@ -3,7 +3,9 @@
 import hashlib
 import json
 import re
+import signal
 import struct
+import subprocess
 
 import numpy as np
 import pytest
@@ -20,6 +22,7 @@ def info(winnow, *flags, model=TINY, status=0):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_command_has_help_with_an_example(winnow, command):
     assert re.search(rf"Example:\n .*winnow {command}", winnow(command, "--help").stdout)
+    assert winnow(command, "-v", "--help").stdout == winnow(command, "-h").stdout
     assert f"\n  {command} " in winnow("--help").stdout
 
 
@@ -62,10 +65,12 @@ def test_the_default_context_is_the_most_that_fits(winnow):
     assert whole["context"] == whole["geometry"]["trained_context"]
     budget = whole["memory_bytes"]["device_total"] // 2
     plan = info(winnow, "--ram", budget)
-    assert 2048 <= plan["context"] < whole["context"]
+    assert 32768 <= plan["context"] < whole["context"]
+    assert plan["chunk"] >= whole["chunk"] / 4
     assert plan["memory_bytes"]["device_total"] + plan["memory_bytes"]["host"] <= budget
-    line = winnow.fails("bench", "-m", TINY, "--device", "cpu", "--ram", budget, "--ctx", plan["context"] + 256)
-    assert re.search(rf"qwen3.8-tiny.*needs .* of RAM .* raise --ram, or use --ctx {plan['context']}$", line)
+    longer = ["--ctx", plan["context"] + 256, "--chunk", plan["chunk"]]
+    line = winnow.fails("bench", "-m", TINY, "--device", "cpu", "--ram", budget, *longer)
+    assert re.search(rf"qwen3.8-tiny.*needs .* of RAM .* raise --ram, or .*use --ctx {plan['context']}$", line)
 
 
 def test_logits_print_their_hash_and_name_the_device(winnow, tmp_path):
@@ -148,3 +153,48 @@ def test_bench_against_other_flags_reports_both_arms(winnow):
     assert set(arms) == {"base", "--kv int8"}
     assert arms["base"]["sha256"] != arms["--kv int8"]["sha256"]
     assert arms["base"]["prefill_spread"] >= 0
+
+
+def test_bench_profiles_by_stage_and_by_layer_without_changing_the_result(winnow):
+    (plain,), (line,) = bench(winnow, "--prompt", 40), bench(winnow, "--prompt", 40, "--profile")
+    assert line["sha256"] == plain["sha256"]
+    assert {"delta_net", "select_blocks", "attend", "experts"} <= set(line["stages"])
+    assert list(line["layers"]) == ["layer 0", "layer 1", "layer 2", "layer 3", "head"]
+    for phase in ("prompt_ms", "token_ms"):
+        by_stage, by_layer = (sum(times[phase] for times in line[key].values()) for key in ("stages", "layers"))
+        assert by_stage == pytest.approx(by_layer)
+
+
+def test_an_output_that_is_a_link_is_written_through(winnow, tmp_path):
+    target, link = tmp_path / "target.gguf", tmp_path / "link.gguf"
+    target.write_text("earlier")
+    link.symlink_to(target)
+    winnow("synth", TINY, link)
+    assert link.is_symlink() and target.read_bytes().startswith(b"GGUF")
+
+
+@pytest.fixture
+def long_job(winnow, tmp_path):
+    """A `logits` that has opened its model and has much work before it."""
+    model, ids = tmp_path / "model.gguf", tmp_path / "ids.txt"
+    winnow("synth", TINY, model)
+    ids.write_text("1 " * 250_000)
+    command = [winnow.program, "logits", "-m", model, "--ids", ids, "--out", tmp_path / "out.npy", "--device", "cpu"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as job:
+        assert "with a context of" in job.stderr.readline()
+        yield job
+        job.kill()
+
+
+def test_a_model_that_shrinks_in_use_gets_a_message(long_job, tmp_path):
+    (tmp_path / "model.gguf").write_bytes(b"")
+    assert long_job.wait(60) == 1
+    assert "a model file shrank" in long_job.stderr.read()
+
+
+def test_an_interrupted_command_leaves_no_file(long_job, tmp_path):
+    while not list(tmp_path.glob("*.partial")):
+        assert long_job.poll() is None
+    long_job.send_signal(signal.SIGINT)
+    assert long_job.wait(60) == 1
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["ids.txt", "model.gguf"]

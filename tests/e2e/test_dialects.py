@@ -245,3 +245,21 @@ def test_absurd_values(model, refusal, name):
     for value in ABSURD[name]:
         model.keys[key] = value if isinstance(value, str) else np.full(shape, value)
         assert name in refusal(model)
+
+
+@pytest.mark.parametrize("key", ["rope.freq_base", "rope.dimension_count"])
+def test_rope_is_not_guessed(model, refusal, key):
+    del model.keys[f"qwen4exp.{key}"]
+    assert f"qwen4exp.{key} is missing" in refusal(model)
+
+
+def test_layers_past_the_block_count(model, refusal):
+    model.keys["qwen4exp.block_count"] = np.uint32(LAYERS - 1)
+    assert f"its keys give it only {LAYERS - 1} layers" in refusal(model)
+
+
+@pytest.mark.parametrize("blocks", [LAYERS, LAYERS + 1])
+def test_a_draft_block_that_is_declared_and_absent_costs_no_layer(model, logits, expected, tmp_path, blocks):
+    model.keys["qwen4exp.block_count"] = np.uint32(blocks)
+    model.keys["qwen4exp.nextn_predict_layers"] = np.uint32(1)
+    assert np.array_equal(logits(model.write(tmp_path / "model.gguf")), expected)

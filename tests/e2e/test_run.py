@@ -260,6 +260,19 @@ def test_ctrl_c_ends_the_reply_and_not_the_chat(terminal):
     chat.leave()
 
 
+def test_a_second_ctrl_c_in_a_long_chunk_does_not_end_the_chat(winnow):
+    flags = ["--device", "cpu", "--threads", 1, "--chunk", 32768, "--system", "\x7f~" * 8000]
+    chat = Terminal(winnow.program, "-m", "synth:qwen3.8-tiny:q2_0", *flags)
+    chat.type("Go\r")
+    chat.expect("reading the prompt")
+    chat.press("\x03")
+    time.sleep(0.05)  # two signals that are pending together count as one
+    chat.press("\x03")
+    chat.expect("stopping when this chunk is done")
+    chat.expect("stopped: interrupted")
+    chat.leave()
+
+
 def test_a_message_that_does_not_fit_is_taken_back(terminal):
     chat = terminal(PLAIN, "--ctx", 128)
     chat.type("Hello\r")

@@ -13,7 +13,7 @@
 
 enum { SEQUENCES = 48, SPARE_STATES = 8, PROMPT = 300, MOST_TOKENS = 1024 };
 
-static const char *spec = "qwen3.8-tiny:q2_0";
+static const char *spec;
 static winnow_token text[MOST_TOKENS];
 
 typedef struct rig {
@@ -235,6 +235,8 @@ static void what_does_not_fit_is_refused_and_nothing_is_lost(void **state) {
     assert_false(winnow_sequence_step(second, model->facts.vocabulary, &error));
     assert_false(winnow_sequence_step(second, -1, &error));
     assert_int_equal(error.status, WINNOW_ERROR_ARGUMENT);
+    assert_false(winnow_generate(second, text + 1, 300, NULL, NULL, &error));
+    assert_int_equal(error.status, WINNOW_ERROR_CONTEXT);
     assert_int_equal(first->length, 500);
     assert_int_equal(second->length, 10);
     assert_non_null(winnow_sequence_logits(second));
@@ -244,9 +246,34 @@ static void what_does_not_fit_is_refused_and_nothing_is_lost(void **state) {
     winnow_model_close(model);
 }
 
-/* An argument names another synthetic model, such as one with the real head sizes. */
+static void weights_can_wait_for_the_first_tokens(void **state) {
+    const rig *r = *state;
+    winnow_model *model = open_model((winnow_options){.context = 512, .chunk = 512, .defer_loading = true});
+    winnow_sequence *late = winnow_sequence_new(model, NULL), *early = start(r->model, text, PROMPT);
+    assert_false(winnow_sequence_read(late, text, 513, NULL, NULL));
+    assert_false(winnow_sequence_read(late, text, PROMPT,
+                                      &(winnow_monitor){.cancelled = after_two_chunks, .user = &(int){2}}, NULL));
+    assert_false(model->engine->loaded);
+    assert_true(winnow_sequence_read(late, text, PROMPT, NULL, NULL));
+    assert_memory_equal(winnow_sequence_logits(late), winnow_sequence_logits(early), r->row_bytes);
+    winnow_sequence_free(early);
+    winnow_model_close(model);
+}
+
+/* Programs that were built against an earlier release hand these over. */
+static void public_structs_keep_their_size(void **state) {
+    (void)state;
+    assert_int_equal(sizeof(winnow_error), 1028);
+    assert_int_equal(sizeof(winnow_monitor), 56);
+    assert_int_equal(sizeof(winnow_options), 256);
+    assert_int_equal(sizeof(winnow_sampling), 104);
+    assert_int_equal(sizeof(winnow_request), 216);
+    assert_int_equal(sizeof(winnow_result), 176);
+}
+
+/* Arguments name other synthetic models, such as those with the real head sizes. */
 int main(int argc, char **argv) {
-    if (argc > 1) spec = argv[1];
+    static const char *const tiny[] = {"qwen3.8-tiny:q2_0", "deepseek-v4-tiny:q2"};
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_decoded_row_is_the_same_alone_among_6_and_among_48),
         cmocka_unit_test(a_window_of_rows_equals_single_steps),
@@ -255,6 +282,13 @@ int main(int argc, char **argv) {
         cmocka_unit_test(layers_can_run_in_ranges_and_be_tapped),
         cmocka_unit_test(a_cancelled_prompt_keeps_its_finished_chunks),
         cmocka_unit_test(what_does_not_fit_is_refused_and_nothing_is_lost),
+        cmocka_unit_test(weights_can_wait_for_the_first_tokens),
+        cmocka_unit_test(public_structs_keep_their_size),
     };
-    return cmocka_run_group_tests(tests, open_rig, close_rig);
+    int failed = 0;
+    for (int i = 0; i < (argc > 1 ? argc - 1 : (int)WN_COUNT(tiny)); i++) {
+        spec = argc > 1 ? argv[i + 1] : tiny[i];
+        failed += cmocka_run_group_tests(tests, open_rig, close_rig);
+    }
+    return failed;
 }

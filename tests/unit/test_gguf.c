@@ -145,7 +145,8 @@ static void a_cancelled_write_leaves_no_file(void **state) {
     const scratch *s = *state;
     winnow_error error;
     wn_gguf *gguf = build(ROWS);
-    assert_false(wn_gguf_write(gguf, s->path, NULL, &(winnow_monitor){NULL, on_the_third_call, &(int){0}}, &error));
+    assert_false(wn_gguf_write(gguf, s->path, NULL,
+                               &(winnow_monitor){.cancelled = on_the_third_call, .user = &(int){0}}, &error));
     assert_int_equal(error.status, WINNOW_CANCELLED);
     assert_int_not_equal(access(s->path, F_OK), 0);
     wn_gguf_close(gguf);
@@ -157,7 +158,7 @@ static void a_model_larger_than_the_disk_is_refused_at_once(void **state) {
     wn_gguf *gguf = wn_gguf_new("huge", NULL);
     for (char name[] = "a"; name[0] <= 'z'; name[0]++) add_counting(gguf, name, 1 << 30, 1 << 11, 0);
     assert_true(wn_gguf_finish(gguf, NULL));
-    winnow_monitor safety = {NULL, on_the_third_call, &(int){0}};
+    winnow_monitor safety = {.cancelled = on_the_third_call, .user = &(int){0}};
     assert_false(wn_gguf_write(gguf, s->path, NULL, &safety, &error));
     assert_non_null(strstr(error.message, "needs 1.0 PiB and its disk has"));
     wn_gguf_close(gguf);

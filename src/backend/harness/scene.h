@@ -6,34 +6,6 @@
 #include "backend/backend.h"
 #include "backend/harness/bounds.h"
 
-/* Every op, in the order of wn_ops. */
-#define WN_EACH_OP(X) \
-    X(embed)          \
-    X(norm)           \
-    X(project)        \
-    X(feed_forward)   \
-    X(hyper_write)    \
-    X(hyper_read)     \
-    X(manifold_write) \
-    X(manifold_read)  \
-    X(ngram_mix)      \
-    X(delta_net)      \
-    X(append_kv)      \
-    X(append_index)   \
-    X(select_blocks)  \
-    X(attend)         \
-    X(compress)       \
-    X(select_latents) \
-    X(top_k)          \
-    X(attend_latents) \
-    X(route)          \
-    X(experts)        \
-    X(sum_experts)
-
-#define WN_OP_ID(name) WN_OP_##name,
-typedef enum wn_op_id { WN_EACH_OP(WN_OP_ID) WN_OP_COUNT } wn_op_id;
-#undef WN_OP_ID
-
 enum { WN_SCENE_ARRAYS = 2 * WN_MAX_PRODUCTS + 1, WN_SCENE_EXPECTATIONS = WN_MAX_PRODUCTS };
 
 /* Repeated, each of these is NaN as f32, f16 and bf16, and no valid index or padding as int32. */

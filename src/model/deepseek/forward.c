@@ -103,7 +103,7 @@ void wn_deepseek_forward(const wn_network *network, const wn_pass *pass) {
         wn_mixture_run(&layer->mixture, step, pass, i, f.x, f.y);
 
         if (wn_pass_taps(pass, i)) settle_residual(&f, &step);
-        wn_pass_serve_taps(network, pass, i);
+        wn_pass_end_layer(network, pass, i);
     }
     settle_residual(&f, &step);
 }

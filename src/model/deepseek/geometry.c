@@ -20,9 +20,7 @@ static float positive_or(wn_binder *binder, const char *key, float absent) {
 
 static void read_trunk(wn_binder *binder, wn_deepseek_geometry *g) {
     wn_network *network = binder->network;
-    /* nextn_predict_layers cannot be believed: some files have it and no draft block. */
-    network->layers = wn_bind_int(binder, "block_count", 1, WN_MAX_LAYERS);
-    while (network->layers > 1 && axis_of(binder, network->layers - 1, "nextn.eh_proj.weight", 0)) network->layers--;
+    wn_bind_layer_count(binder);
     network->context = wn_bind_int(binder, "context_length", 1, WN_MAX_CONTEXT);
     g->width = wn_bind_width(binder, "embedding_length", WN_MAX_WIDTH);
     g->epsilon = wn_bind_positive(binder, "attention.layer_norm_rms_epsilon");

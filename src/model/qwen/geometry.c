@@ -12,9 +12,7 @@ static bool is(const wn_binder *binder, const char *architecture) {
 
 static void read_trunk(wn_binder *binder, wn_qwen_geometry *g) {
     wn_network *network = binder->network;
-    int blocks = wn_bind_int(binder, "block_count", 1, WN_MAX_LAYERS);
-    network->layers =
-        blocks - wn_bind_int_or(binder, "nextn_predict_layers", 0, blocks - 1, 0); /* draft blocks come last */
+    wn_bind_layer_count(binder);
     network->context = wn_bind_int(binder, "context_length", 1, WN_MAX_CONTEXT);
     g->width = wn_bind_width(binder, "embedding_length", WN_MAX_WIDTH);
     g->epsilon = wn_bind_positive(binder, "attention.layer_norm_rms_epsilon");
@@ -54,10 +52,14 @@ static void read_rope(wn_binder *binder, wn_qwen *qwen) {
         wn_bind_fail(binder, WINNOW_ERROR_UNSUPPORTED, "RoPE scaling '%.32s' is not supported; use a file without it",
                      scaling);
     int most = g->index_dim ? WN_MIN(g->head_dim, g->index_dim) : g->head_dim;
-    int rotated = wn_bind_int_or(binder, "rope.dimension_count", 2, most, most);
+    bool optional = is(binder, "llama"); /* its oldest files have neither key */
+    int rotated = optional && !wn_bind_has(binder, "rope.dimension_count")
+                      ? most
+                      : wn_bind_int(binder, "rope.dimension_count", 2, most);
     wn_bind_divides(binder, "a pair", 2, "rope.dimension_count", rotated);
     g->rope_pairs = rotated / 2;
-    float base = wn_bind_has(binder, "rope.freq_base") ? wn_bind_positive(binder, "rope.freq_base") : 10000;
+    float base =
+        optional && !wn_bind_has(binder, "rope.freq_base") ? 10000 : wn_bind_positive(binder, "rope.freq_base");
     for (int i = 0; i < g->rope_pairs; i++) qwen->frequency_values[i] = 1 / powf(base, (float)(2 * i) / (float)rotated);
 
     const wn_tensor *divisors = wn_bind_find(binder, "rope_freqs.weight")
