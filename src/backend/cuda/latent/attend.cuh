@@ -42,6 +42,10 @@ WN_INLINE wn_latent_slots wn_count_slots(const wn_latent_attention &attention, i
     return {window, window + (attention.top ? WN_MIN(seen, attention.top) : seen)};
 }
 
+WN_DEVICE const int32_t *wn_list_of(const wn_latent_attention &attention, int row) {
+    return attention.blocks + (size_t)row * attention.top;
+}
+
 /* A stored row. A slot that is padding, or past the end, names one that exists and is not `valid`. */
 struct wn_found_latent {
     const uint8_t *stored;
@@ -52,7 +56,7 @@ WN_DEVICE wn_found_latent wn_find_latent(const wn_latent_attention &attention, c
                                          wn_latent_slots slots, int slot) {
     int clamped = min(slot, slots.count - 1), index = clamped - slots.window;
     if (index < 0) return {wn_ring_part(attention.window, at, row, clamped, 0), slot == clamped};
-    if (attention.top) index = attention.blocks[(size_t)row * attention.top + index];
+    if (attention.top) index = wn_list_of(attention, row)[index];
     return {wn_latent_row(&attention.latents, &at, max(index, 0)), slot == clamped && index >= 0};
 }
 

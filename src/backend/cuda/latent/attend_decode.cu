@@ -230,13 +230,14 @@ static __global__ void __launch_bounds__(WARPS *WN_WARP)
 
     int lane_slot = wn_warp() + WARPS * (wn_lane() % WARP_ROWS);
     wn_latent<> query = wn_read_latent(attention.q + ((size_t)row * attention.heads + head) * DIM, DIM);
+    wn_found_latent found = wn_find_latent(attention, at, row, slots, start + lane_slot);
+    stage_query(shared, query, turn, attention.epsilon);
     float most = WN_LEAST_SCORE, total = 0, sums[WARP_TILES][WN_TILE_SUMS] = {};
     for (int first = start; first < end; first += BATCH) {
-        wn_found_latent found = wn_find_latent(attention, at, row, slots, first + lane_slot);
-        if (first == start)
-            stage_query(shared, query, turn, attention.epsilon);
-        else
+        if (first > start) {
+            found = wn_find_latent(attention, at, row, slots, first + lane_slot);
             __syncthreads();
+        }
         stage_latents<PACKED>(shared, attention, format, at, row, first, found);
         __syncthreads();
         score_batch(shared);

@@ -28,16 +28,31 @@ static __global__ void __launch_bounds__(WEAVE_WARPS *WN_WARP) weave_latents(wn_
 
 struct warp_memory {
     wn_latent_batch batches[STAGES];
-    wn_traded_scores traded;
+    wn_trade trade;
     wn_token_memory token;
 };
 
-WN_DEVICE void stage_batch(const wn_latent_prompt &prompt, warp_memory *shared, wn_latent_slots slots, int batch) {
-    int place = threadIdx.x / 8, slot = batch * WN_PROMPT_BATCH + place;
-    if (batch * WN_PROMPT_BATCH >= slots.count) return;
-    wn_stage_row(prompt, wn_table_row(prompt, blockIdx.x, slots, slot), slot < slots.count,
-                 shared->batches[batch % STAGES], place);
+WN_DEVICE void load_queries(const wn_latent_attention &attention, int row, wn_raw_queries &raw) {
+#pragma unroll
+    for (int side = 0; side < 2; side++) {
+        const float *from = attention.q + wn_head_offset(attention, row, wn_side_head(side)) + wn_lane_column();
+#pragma unroll
+        for (int tile = 0; tile < WN_HALF_TILES; tile++) raw.quads[side][tile] = wn_load4(from + WN_TILE * tile);
+    }
+}
+
+WN_DEVICE int find_row(const wn_latent_prompt &prompt, wn_latent_slots slots, int batch) {
+    int slot = batch * WN_PROMPT_BATCH + threadIdx.x / 8;
+    return wn_table_row(prompt, blockIdx.x, slots, slot);
+}
+
+/* Takes this thread's row of the batch, and returns that of the next. */
+WN_DEVICE int stage_batch(const wn_latent_prompt &prompt, warp_memory *shared, wn_latent_slots slots, int batch,
+                          int found) {
+    int place = threadIdx.x / 8, left = slots.count - batch * WN_PROMPT_BATCH;
+    if (left > 0) wn_stage_row(prompt, found, place < left, shared->batches[batch % STAGES], place);
     wn_copy_commit();
+    return find_row(prompt, slots, batch + 1);
 }
 
 WN_DEVICE void score_batch(const wn_head_registers &heads, wn_half_batch &batch, wn_batch_scores scores) {
@@ -50,15 +65,14 @@ WN_DEVICE void score_batch(const wn_head_registers &heads, wn_half_batch &batch,
     }
 }
 
-WN_DEVICE void sum_batch(wn_head_registers &heads, wn_half_batch &batch, const wn_batch_scores scores) {
+WN_DEVICE void sum_batch(wn_head_registers &heads, wn_half_batch &batch, const wn_batch_shares shares) {
 #pragma unroll
     for (int down = 0; down < WN_BATCH_TILES; down++) {
-        uint32_t shares[4], values[4];
-        wn_round_tile(shares, scores[down]);
+        uint32_t values[4];
 #pragma unroll
         for (int across = 0; across < WN_HALF_TILES; across++) {
             wn_load_right(values, batch, down, across);
-            wn_multiply_tiles(heads.sums[across], shares, values);
+            wn_multiply_tiles(heads.sums[across], shares[down], values);
         }
     }
 }
@@ -67,24 +81,29 @@ static __global__ void __launch_bounds__(WN_PROMPT_THREADS, 1) attend_latents_by
     warp_memory *shared = wn_shared_as<warp_memory>();
     wn_raw_queries raw;
     wn_head_registers heads;
+    int half = wn_column_half();
+    wn_keep_sink(prompt.attention, &shared->token);
     wn_kernel_begin();
-    wn_load_queries(prompt.attention, blockIdx.x, raw);
+    load_queries(prompt.attention, blockIdx.x, raw);
     wn_latent_slots slots = wn_read_slots(prompt, blockIdx.x);
-    stage_batch(prompt, shared, slots, 0);
+    int found = stage_batch(prompt, shared, slots, 0, find_row(prompt, slots, 0));
     wn_prepare_heads(prompt, blockIdx.x, &shared->token, raw, heads);
 
     for (int i = 0; i * WN_PROMPT_BATCH < slots.count; i++) {
-        wn_half_batch &batch = wn_own_half(shared->batches + i % STAGES, wn_column_half());
+        wn_half_batch &batch = wn_own_half(shared->batches + i % STAGES, half);
         wn_batch_scores scores = {};
-        float fades[2];
+        wn_batch_shares shares;
         wn_copy_wait<0>();
         __syncthreads();
-        stage_batch(prompt, shared, slots, i + 1);
+        found = stage_batch(prompt, shared, slots, i + 1, found);
         score_batch(heads, batch, scores);
-        wn_trade_scores(&shared->traded, scores);
-        wn_share_out(heads, scores, slots.count - i * WN_PROMPT_BATCH, fades);
-        wn_fade_sums(heads, fades);
-        sum_batch(heads, batch, scores);
+        wn_offer_scores(&shared->trade, half, scores);
+        wn_meet_partner();
+        int left = slots.count - i * WN_PROMPT_BATCH;
+        wn_own_shares own = wn_offer_shares(&shared->trade, heads, wn_take_scores(&shared->trade, half, scores), left);
+        wn_meet_partner();
+        wn_join_shares(heads, half, own, wn_take_shares(&shared->trade), shares);
+        sum_batch(heads, batch, shares);
     }
     wn_write_heads(prompt.attention, blockIdx.x, &shared->token, heads);
 }

@@ -1,4 +1,4 @@
-/* Pooling a block of tokens into a latent row: a thread for each channel, then one warp for the whole row. */
+/* Pooling a block of tokens into a latent row: a thread for each channel, then one warp to round and store it. */
 #include "backend/cuda/latent/latent.cuh"
 #include "backend/cuda/latent/ring.cuh"
 #include "backend/cuda/latent/rows.cuh"
@@ -14,17 +14,23 @@ struct compression {
     int first_row, stride, count; /* the rows that may end a block; the grid's further blocks save the ring */
 };
 
+/* Free of branches, so that loads overlap. A ring holds a power of two of tokens. */
 WN_DEVICE float pool_channel(const compression &job, const wn_row &at, int row, int channel) {
     int dim = job.latents.format.dim, block = job.latents.block, width = job.overlap ? 2 * dim : dim;
-    int slots = min(job.tokens.ring.capacity, at.position + 1);
+    int capacity = job.tokens.ring.capacity, slots = min(capacity, at.position + 1);
+    const float *own_values = (const float *)job.tokens.parts[0] + (size_t)row * width;
+    const float *own_gates = (const float *)job.tokens.parts[1] + (size_t)row * width;
+    const float *kept = (const float *)wn_pointer(at.state + job.tokens.ring.offset);
     float most = -INFINITY, total = 0, sum = 0;
     for (int first = 0; first < slots; first += BATCH) {
         float values[BATCH], gates[BATCH], before = most;
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
             int back = min(first + i, slots - 1), column = job.overlap && back < block ? dim + channel : channel;
-            values[i] = ((const float *)wn_ring_part(job.tokens, at, row, back, 0))[column];
-            gates[i] = ((const float *)wn_ring_part(job.tokens, at, row, back, 1))[column] +
+            bool own = back <= at.behind;
+            int place = (own ? -back : 2 * ((at.position - back) & (capacity - 1))) * width + column;
+            values[i] = (own ? own_values : kept)[place];
+            gates[i] = (own ? own_gates : kept + width)[place] +
                        job.bias[((at.position - back) & (block - 1)) * width + column];
         }
 #pragma unroll
@@ -42,8 +48,8 @@ WN_DEVICE float pool_channel(const compression &job, const wn_row &at, int row, 
     return sum / total;
 }
 
-static __global__ void __launch_bounds__(WN_MAX_LATENT_DIM, 1) compress_rows(compression job) {
-    __shared__ float2 pooled[WN_MAX_LATENT_DIM / 2];
+static __global__ void __launch_bounds__(WN_MAX_LATENT_DIM, 2) compress_rows(compression job) {
+    __shared__ float2 pairs[WN_MAX_LATENT_DIM / 2];
     const wn_latent_format &format = job.latents.format;
     if ((int)blockIdx.x >= job.count)
         return wn_save_ring(job.tokens, wn_grid_warp() - job.count * (format.dim / WN_WARP));
@@ -51,20 +57,17 @@ static __global__ void __launch_bounds__(WN_MAX_LATENT_DIM, 1) compress_rows(com
     wn_row at = job.tokens.rows.table[row];
     if ((at.position + 1) & (block - 1)) return wn_kernel_begin();
     uint8_t *stored = wn_latent_row(&job.latents, &at, at.position / block);
-    wn_latent<> gain = {}, turns = {};
-    if (wn_warp() == 0) {
-        gain = wn_read_latent(job.gain, format.dim);
-        turns = wn_latent_turns(format, job.frequencies, at.position + 1 - block);
-    }
+    int channel = threadIdx.x, turning = channel - (format.dim - format.rotated);
+    float gain = job.gain[channel];
+    float2 turn = wn_turn(job.frequencies[max(turning, 0) / 2], at.position + 1 - block);
     wn_kernel_begin();
 
-    ((float *)pooled)[threadIdx.x] = pool_channel(job, at, row, threadIdx.x);
+    float value = pool_channel(job, at, row, channel);
+    value = value * wn_norm_factor(wn_block_sum(value * value), format.dim, job.epsilon) * gain;
+    float2 pair = {value, __shfl_down_sync(WN_ALL_LANES, value, 1)};
+    if (channel % 2 == 0) pairs[channel / 2] = turning >= 0 ? wn_turned(pair, turn) : pair;
     __syncthreads();
-    if (wn_warp() > 0) return;
-    wn_latent<> latent = wn_read_latent((const float *)pooled, format.dim);
-    wn_normalize_latent(latent, gain, format.dim, job.epsilon);
-    wn_rotate_latent(format, turns, latent);
-    wn_store_latent(format, latent, stored);
+    if (wn_warp() == 0) wn_store_latent(format, wn_read_latent((const float *)pairs, format.dim), stored);
 }
 
 void wn_cuda_compress(const wn_step *step, const wn_compress_op *op) {

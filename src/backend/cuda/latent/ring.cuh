@@ -1,5 +1,6 @@
-/* Saving a ring of the fixed state. A warp owns 512 bytes of one slot for a whole run, and takes the run's saves in
- * order: so the last row, which alone may overwrite the ring, does so after the others have copied it. */
+/* Saving a ring of the fixed state. A warp owns a "span" of one slot for a whole run, and takes the run's saves in
+ * order: so the last row, which alone may overwrite the ring, does so after the others have copied it. A prompt has too
+ * many rows for that, and its checkpoints go first, in a kernel of their own. */
 #ifndef WN_BACKEND_CUDA_LATENT_RING_CUH
 #define WN_BACKEND_CUDA_LATENT_RING_CUH
 
@@ -23,9 +24,13 @@ static inline wn_ring_rows wn_ring_rows_of(const wn_step *step, wn_ring ring, si
         (int)part_bytes,  (int)part_bytes * (second ? 2 : 1)};
 }
 
+WN_INLINE int wn_ring_spans(const wn_ring_rows &input) {
+    return input.ring.capacity * WN_CEIL_DIV(input.row_bytes, WN_RING_SPAN);
+}
+
 /* How many warps must call wn_save_ring. More may. */
 static inline int wn_ring_warps(const wn_ring_rows &input) {
-    return input.ring.capacity * WN_CEIL_DIV(input.row_bytes, WN_RING_SPAN) * (input.one_run ? 1 : input.rows.count);
+    return wn_ring_spans(input) * (input.one_run ? 1 : input.rows.count);
 }
 
 /* A part of the input `back` tokens before a row, from the step or from the ring. */
@@ -35,40 +40,34 @@ WN_DEVICE const uint8_t *wn_ring_part(const wn_ring_rows &input, const wn_row &a
     return (const uint8_t *)wn_pointer(at.state) + input.ring.offset + slot * input.row_bytes + part * input.part_bytes;
 }
 
-WN_DEVICE void wn_save_ring_piece(const wn_ring_rows &input, int row, int slot, int byte) {
+WN_DEVICE void wn_save_span(const wn_ring_rows &input, int row, int span) {
     wn_row at = input.rows.table[row];
+    int slot = span % input.ring.capacity, byte = span / input.ring.capacity * WN_RING_SPAN + wn_lane() * sizeof(uint4);
     int back = (at.position + input.ring.capacity - slot) % input.ring.capacity, part = byte >= input.part_bytes;
     if (byte >= input.row_bytes || (back > at.behind && at.save == at.state)) return;
     *(uint4 *)wn_pointer(at.save + input.ring.offset + slot * input.row_bytes + byte) =
         *(const uint4 *)(wn_ring_part(input, at, row, back, part) + byte - part * input.part_bytes);
 }
 
-/* Begins the kernel too. */
-WN_DEVICE void wn_save_ring(const wn_ring_rows &input, int warp) {
-    enum { AHEAD = 8 }; /* loads in flight while looking through a prompt's rows */
-    const wn_row *table = input.rows.table;
-    int spans = WN_CEIL_DIV(input.row_bytes, WN_RING_SPAN), slot = warp / spans % input.ring.capacity;
-    int byte = warp % spans * WN_RING_SPAN + wn_lane() * sizeof(uint4), count = input.rows.count;
-    int last = warp / spans / input.ring.capacity + (input.one_run ? count - 1 : 0);
-    bool ends_run = last == count - 1 || (last < count && table[last + 1].behind == 0);
-    int first = ends_run ? last - table[last].behind : last + 1;
-    wn_kernel_begin();
-    for (; first <= last; first += AHEAD * WN_WARP) {
-        unsigned saving = 0;
-#pragma unroll
-        for (int i = 0; i < AHEAD; i++) {
-            int row = first + AHEAD * wn_lane() + i;
-            saving |= (unsigned)((table[min(row, last)].save != 0) & (row <= last)) << i;
-        }
-        for (unsigned lanes = __ballot_sync(WN_ALL_LANES, saving); lanes; lanes &= lanes - 1) {
-            int lane = __ffs(lanes) - 1;
-            for (unsigned rows = __shfl_sync(WN_ALL_LANES, saving, lane); rows; rows &= rows - 1)
-                wn_save_ring_piece(input, first + AHEAD * lane + __ffs(rows) - 1, slot, byte);
-        }
-    }
+/* A bit for each of the 32 rows from `first` that is before `end` and saves. */
+WN_DEVICE unsigned wn_saving_rows(const wn_rows &rows, int first, int end) {
+    return __ballot_sync(WN_ALL_LANES, first + wn_lane() < end && rows.table[first + wn_lane()].save);
 }
 
-/* The same as a kernel of its own. */
+/* All the saves of a decode step, or that of a prompt's last row. It begins the kernel too. */
+WN_DEVICE void wn_save_ring(const wn_ring_rows &input, int warp) {
+    const wn_row *table = input.rows.table;
+    int count = input.rows.count, last = warp / wn_ring_spans(input) + (input.one_run ? count - 1 : 0);
+    bool ends_run = last == count - 1 || (last < count && table[last + 1].behind == 0);
+    int first = !ends_run ? last + 1 : input.one_run ? last : last - table[last].behind;
+    uint64_t saving = wn_saving_rows(input.rows, first, last + 1) |
+                      (uint64_t)wn_saving_rows(input.rows, first + WN_WARP, last + 1) << WN_WARP;
+    static_assert(WN_DECODE_ROWS <= 2 * WN_WARP, "a run's rows are bits of one word");
+    wn_kernel_begin();
+    for (; saving; saving &= saving - 1) wn_save_span(input, first + __ffsll(saving) - 1, warp % wn_ring_spans(input));
+}
+
+/* All the saves of any step, in kernels of their own. */
 void wn_cuda_save_ring(wn_cuda *cuda, const wn_ring_rows *input);
 
 #endif

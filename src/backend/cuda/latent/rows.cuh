@@ -30,11 +30,15 @@ template <int SLOTS = WN_LATENT_SLOTS> WN_DEVICE wn_latent<SLOTS> wn_read_latent
 }
 
 template <int SLOTS> WN_DEVICE void wn_write_latent(const wn_latent<SLOTS> &row, int dim, float *values) {
-    WN_EACH_SLOT(s, dim)((float2 *)values)[wn_slot_pair(s)] = row.pairs[s];
+    WN_EACH_SLOT(s, dim) {
+        ((float2 *)values)[wn_slot_pair(s)] = row.pairs[s];
+    }
 }
 
 template <int SLOTS> WN_DEVICE void wn_write_latent(const wn_latent<SLOTS> &row, int dim, __half *values) {
-    WN_EACH_SLOT(s, dim)((uint32_t *)values)[wn_slot_pair(s)] = wn_pack_f16(row.pairs[s].x, row.pairs[s].y);
+    WN_EACH_SLOT(s, dim) {
+        ((uint32_t *)values)[wn_slot_pair(s)] = wn_pack_f16(row.pairs[s].x, row.pairs[s].y);
+    }
 }
 
 template <int SLOTS> WN_DEVICE float wn_dot_latents(const wn_latent<SLOTS> &a, const wn_latent<SLOTS> &b) {
@@ -54,8 +58,9 @@ template <int SLOTS> WN_DEVICE void wn_scale_latent(wn_latent<SLOTS> &row, float
 template <int SLOTS>
 WN_DEVICE void wn_normalize_latent(wn_latent<SLOTS> &row, const wn_latent<SLOTS> &gain, int dim, float epsilon) {
     wn_scale_latent(row, wn_norm_factor(wn_dot_latents(row, row), dim, epsilon));
-    WN_EACH_SLOT(s, dim)
-    row.pairs[s] = {__fmul_rn(row.pairs[s].x, gain.pairs[s].x), __fmul_rn(row.pairs[s].y, gain.pairs[s].y)};
+    WN_EACH_SLOT(s, dim) {
+        row.pairs[s] = {__fmul_rn(row.pairs[s].x, gain.pairs[s].x), __fmul_rn(row.pairs[s].y, gain.pairs[s].y)};
+    }
 }
 
 /* ---- Rotation ---- */
@@ -185,9 +190,10 @@ template <int SLOTS> WN_DEVICE void wn_round_latent(const wn_latent_format &form
         wn_hadamard(row, format.dim);
         WN_EACH_SLOT(s, format.dim) row.pairs[s] = wn_decode_pair<wn_e2m1>(wn_encode_pair<wn_e2m1>(row.pairs[s]));
     } else if (format.rounding == WN_ROUND_FP8) {
-        WN_EACH_SLOT(s, format.dim)
-        row.pairs[s] = wn_slot_rotates(format, s) ? wn_unpack_bf16_pair(wn_pack_bf16_pair(row.pairs[s]))
-                                                  : wn_decode_pair<wn_e4m3>(wn_encode_pair<wn_e4m3>(row.pairs[s]));
+        WN_EACH_SLOT(s, format.dim) {
+            row.pairs[s] = wn_slot_rotates(format, s) ? wn_unpack_bf16_pair(wn_pack_bf16_pair(row.pairs[s]))
+                                                      : wn_decode_pair<wn_e4m3>(wn_encode_pair<wn_e4m3>(row.pairs[s]));
+        }
     }
 }
 
@@ -243,14 +249,16 @@ WN_DEVICE wn_latent<SLOTS> wn_load_latent(const wn_latent_format &format, const 
     if (format.storage == WN_LATENT_F16) {
         WN_EACH_SLOT(s, format.dim) row.pairs[s] = wn_unpack_f16(((const uint32_t *)stored)[wn_slot_pair(s)]);
     } else if (format.rounding == WN_ROUND_FP4) {
-        WN_EACH_SLOT(s, format.dim)
-        row.pairs[s] = wn_decode_pair<wn_e2m1>({bytes[wn_slot_pair(s)], scales[wn_slot_pair(s) / wn_e2m1::LANES]});
+        WN_EACH_SLOT(s, format.dim) {
+            row.pairs[s] = wn_decode_pair<wn_e2m1>({bytes[wn_slot_pair(s)], scales[wn_slot_pair(s) / wn_e2m1::LANES]});
+        }
     } else {
         const uint32_t *rotated = (const uint32_t *)(bytes - (format.dim - format.rotated));
-        WN_EACH_SLOT(s, format.dim)
-        row.pairs[s] = wn_slot_rotates(format, s)
-                           ? wn_unpack_bf16_pair(rotated[wn_slot_pair(s)])
-                           : wn_decode_pair<wn_e4m3>({((const uint16_t *)bytes)[wn_slot_pair(s)], scales[s]});
+        WN_EACH_SLOT(s, format.dim) {
+            row.pairs[s] = wn_slot_rotates(format, s)
+                               ? wn_unpack_bf16_pair(rotated[wn_slot_pair(s)])
+                               : wn_decode_pair<wn_e4m3>({((const uint16_t *)bytes)[wn_slot_pair(s)], scales[s]});
+        }
     }
     return row;
 }
