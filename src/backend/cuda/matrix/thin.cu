@@ -3,8 +3,8 @@
 
 enum {
     WINDOW = 1024,               /* choices among which a block looks for others of its expert */
-    PREFETCHED_BYTES = 24 << 20, /* what L2 keeps with ease */
-    PREFETCHING_BLOCKS = 128,    /* likely to start early */
+    PREFETCHED_BYTES = 48 << 20, /* about what L2 holds */
+
 };
 
 /* The grid's second dimension is a projection's groups, and the plan is for one of them. */
@@ -12,12 +12,13 @@ struct rows_job {
     enum { PAIRS = true };
     const float *x;
     const float *valve; /* optional: the sigmoid of a row's entry scales its outputs */
-    bool accumulate, prefetch;
+    bool accumulate;
     float limit;
 
     /* For experts, a team is made of choices, and there is a block for each. */
     int experts, choices_per_input;
     unsigned down_bytes;
+    bool prefetch;
     const int32_t *choices;
     const wn_expert_slot *slots;
 
@@ -88,16 +89,11 @@ WN_DEVICE bool begin_expert(const rows_job *job, wn_thin_block *block) {
 
 /* ---- The job ---- */
 
-/* A gate kernel holds the next one back until its own wait is over, which makes prefetch_expert's guess good. Blocks
- * that find no room until the kernel ahead ends have their weights fetched by the first few. */
+/* A gate kernel holds the next one back until its own wait is over, which makes prefetch_expert's guess good. */
 WN_DEVICE bool begin(const rows_job *job, wn_thin_block *block) {
     if (job->choices) return begin_expert(job, block);
     block->first_rows = make_int2(block->team * WN_TEAM, block->team * WN_TEAM);
     if (!job->plan.paired) wn_release_next();
-    if (job->prefetch && blockIdx.x < PREFETCHING_BLOCKS && threadIdx.x >= blockDim.x - job->plan.count) {
-        const wn_matrix *matrix = &job->plan.parts[blockDim.x - 1 - threadIdx.x].matrix;
-        wn_prefetch_share(matrix->data, matrix->rows * matrix->row_bytes, blockIdx.x, PREFETCHING_BLOCKS);
-    }
     return true;
 }
 
@@ -155,19 +151,17 @@ WN_DEVICE void finish(const rows_job *job, const wn_thin_block *block, rows_outp
 static void project(const wn_step *step, const wn_project_op *op, bool precise) {
     rows_job job = {};
     wn_matrix matrices[WN_MAX_PRODUCTS];
-    size_t bytes = 0;
+
     int groups = WN_MAX(op->groups, 1);
     for (int i = 0; i < op->count; i++) {
         int last_first = op->count - 1 - i; /* small matrices tend to come last, and their blocks take longest */
         matrices[last_first] = wn_matrix_of(step, &op->products[i].weight);
         matrices[last_first].rows /= groups;
         job.out[last_first] = wn_as<float>(op->products[i].out);
-        bytes += op->products[i].weight.rows * op->products[i].weight.row_bytes;
     }
     if (op->count == 0 || !wn_step_proceed(step)) return;
     job.plan = wn_thin_make_plan(step, {matrices, op->count, op->products[0].weight.cols, 1, groups, false, precise});
     job.x = wn_as<float>(op->x), job.accumulate = op->accumulate;
-    job.prefetch = groups == 1 && job.plan.blocks > 2 * PREFETCHING_BLOCKS && bytes <= PREFETCHED_BYTES;
     wn_thin_launch(step, &job, groups);
 }
 
@@ -215,7 +209,7 @@ void wn_thin_experts(const wn_step *caller, const wn_experts_op *op) {
     jobs[0].x = wn_as<float>(op->x), jobs[0].limit = wn_limit_of(op->limit), jobs[0].choices_per_input = op->used;
     jobs[1].out[0] = wn_as<float>(op->out), jobs[1].choices_per_input = 1;
     jobs[0].down_bytes = down.rows * down.row_bytes;
-    jobs[0].prefetch = (size_t)step.rows * op->used * 3 * jobs[0].down_bytes <= 2 * PREFETCHED_BYTES;
+    jobs[0].prefetch = (size_t)step.rows * op->used * 3 * jobs[0].down_bytes <= PREFETCHED_BYTES;
     for (rows_job &job : jobs) {
         job.choices = wn_as<int32_t>(op->choices), job.slots = wn_as<wn_expert_slot>(op->slots);
         job.experts = op->experts, job.plan.teams = step.rows * op->used;

@@ -138,6 +138,7 @@ WN_DEVICE const uint8_t *staged_row(const wn_pieces *pieces) {
     return pieces->to + row * pieces->to_stride + wn_skew(pieces->from + offset);
 }
 
+/* Its 64 registers a thread let two kernels' blocks share a multiprocessor. */
 template <wn_thin_form FORM, typename JOB>
 static __global__ void __launch_bounds__(WN_THIN_MAX_WARPS *WN_WARP, 1) thin_product(const __grid_constant__ JOB job) {
     extern __shared__ __align__(128) float thin_memory[];

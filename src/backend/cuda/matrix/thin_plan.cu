@@ -10,6 +10,8 @@ enum {
      * gets smaller blocks, so that some compute while others wait for weights. */
     LONE_BLOCK_BYTES = 88 << 10,
     LONE_BLOCK_WARPS = 16,
+    LONG_ROW_WARPS = 24, /* for a lone block whose warps would have more than LONG_ROW_STRIDES each */
+    LONG_ROW_STRIDES = 4,
     BLOCK_BYTES = 48 << 10,
     BLOCK_WARPS = 8,
 };
@@ -41,6 +43,9 @@ static void divide_work(wn_thin_part *part, const wn_thin_shape *shape, int tile
               (int64_t)part->tiles * tile_bytes > (waves == 1 ? LONE_BLOCK_BYTES : BLOCK_BYTES)));
     int warps = waves == 1 ? LONE_BLOCK_WARPS : BLOCK_WARPS;
     while (part->tiles << (part->split_shift + 1) <= warps && 1 << part->split_shift < strides) part->split_shift++;
+    if (waves == 1 && strides > LONG_ROW_STRIDES << part->split_shift &&
+        part->tiles << (part->split_shift + 1) <= LONG_ROW_WARPS)
+        part->split_shift++;
 }
 
 /* A tile of whole rows is one copy, unless their length would put them on the same banks. */

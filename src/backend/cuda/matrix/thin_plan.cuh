@@ -18,7 +18,7 @@ enum wn_input_format { WN_INPUT_F32, WN_INPUT_BF16, WN_INPUT_INT8, WN_INPUT_WOVE
  * the same bytes as the general one. */
 enum wn_thin_form { WN_THIN_LEAN, WN_THIN_GENERAL, WN_THIN_PRECISE };
 
-/* A lane unpacks this many adjacent groups at once, since they share bytes. Four lanes make a "stride". */
+/* A lane unpacks this many adjacent groups at once, since they share bytes. Those of four lanes make a "stride". */
 WN_INLINE constexpr int wn_lane_groups(int type, int block_groups) {
     return type == WN_Q2_K || type == WN_Q3_K || type == WN_Q6_K ? 4 : block_groups > 1 ? 2 : 1;
 }
