@@ -207,11 +207,11 @@ WN_DEVICE void multiply_by_warp(float sums[2][BATCH / 8][4], const uint32_t a[2]
 template <int N> WN_DEVICE void multiply_by_warpgroup(float sums[2][BATCH / 8][4], uint32_t a[2][8][4], uint64_t b) {
     WN_EACH(i, 64) wn_wgmma_pin(&a[i / 32][i / 4 % 8][i % 4]);
     WN_EACH(i, N) wn_wgmma_pin(&sums[i % 2][i / 8][i / 2 % 4]);
-    wn_wgmma_begin();
+    wn_begin_products();
     WN_EACH(k, 8) {
         WN_EACH(half, 2) wn_wgmma<N>(sums[half], a[half][k], b + (k / 4 * HALF_BYTES + k % 4 * 32) / 16);
     }
-    wn_wgmma_end();
+    wn_end_products();
     WN_EACH(i, N) wn_wgmma_pin(&sums[i % 2][i / 8][i / 2 % 4]);
 }
 #endif
@@ -220,7 +220,7 @@ template <bool WARPGROUPS>
 WN_DEVICE void multiply(float sums[2][BATCH / 8][4], uint32_t a[2][8][4], const uint8_t *stage, int count) {
 #ifdef WN_HAS_WGMMA
     if constexpr (WARPGROUPS) {
-        uint64_t b = wn_wgmma_operand(stage);
+        uint64_t b = wn_describe_staged(*stage);
         if (count > 96) return multiply_by_warpgroup<128>(sums, a, b);
         if (count > 64) return multiply_by_warpgroup<96>(sums, a, b);
         if (count > 32) return multiply_by_warpgroup<64>(sums, a, b);
@@ -234,7 +234,7 @@ WN_DEVICE void multiply(float sums[2][BATCH / 8][4], uint32_t a[2][8][4], const 
 WN_DEVICE void settle_copies(void) {
     wn_copy_wait<0>();
 #ifdef WN_HAS_WGMMA
-    wn_wgmma_publish();
+    wn_publish_staged();
 #endif
 }
 

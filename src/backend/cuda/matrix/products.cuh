@@ -3,6 +3,7 @@
 #define WN_BACKEND_CUDA_MATRIX_PRODUCTS_CUH
 
 #include "backend/cuda/matrix/unpack.cuh"
+#include "backend/cuda/mixers.cuh"
 
 struct wn_cuda_matrix {
     struct cublasLtContext *library;
@@ -104,14 +105,6 @@ static inline wn_grid wn_grid_over(size_t count) {
 
 WN_DEVICE size_t wn_item(void) {
     return (size_t)blockIdx.x * WN_ELEMENT_THREADS + threadIdx.x;
-}
-
-WN_DEVICE float4 wn_load4(const float *from) {
-    return *(const float4 *)from;
-}
-
-WN_DEVICE void wn_store4(float *to, float4 four) {
-    *(float4 *)to = four;
 }
 
 WN_DEVICE void wn_store4(uint16_t *to, float4 four) {

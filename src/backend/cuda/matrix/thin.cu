@@ -4,7 +4,6 @@
 enum {
     WINDOW = 1024,               /* choices among which a block looks for others of its expert */
     PREFETCHED_BYTES = 48 << 20, /* about what L2 holds */
-
 };
 
 /* The grid's second dimension is a projection's groups, and the plan is for one of them. */
@@ -151,7 +150,6 @@ WN_DEVICE void finish(const rows_job *job, const wn_thin_block *block, rows_outp
 static void project(const wn_step *step, const wn_project_op *op, bool precise) {
     rows_job job = {};
     wn_matrix matrices[WN_MAX_PRODUCTS];
-
     int groups = WN_MAX(op->groups, 1);
     for (int i = 0; i < op->count; i++) {
         int last_first = op->count - 1 - i; /* small matrices tend to come last, and their blocks take longest */

@@ -4,32 +4,12 @@
 #ifndef WN_BACKEND_CUDA_MATRIX_WGMMA_CUH
 #define WN_BACKEND_CUDA_MATRIX_WGMMA_CUH
 
-#include "backend/cuda/mma.cuh"
+#include "backend/cuda/warpgroup.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #define WN_HAS_WGMMA 1
 
-/* Add bytes / 16 to move it. */
-WN_DEVICE uint64_t wn_wgmma_operand(const void *shared) {
-    const uint64_t swizzled = 1ull << 62, eight_rows = 1024 / 16;
-    return swizzled | eight_rows << 32 | 1 << 16 | wn_shared_address(shared) / 16 % (1 << 14);
-}
-
-/* Between a thread's writes to shared memory and the barrier after which products read them. */
-WN_DEVICE void wn_wgmma_publish(void) {
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
-WN_DEVICE void wn_wgmma_begin(void) {
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-}
-
-/* Waits for the products started since wn_wgmma_begin. */
-WN_DEVICE void wn_wgmma_end(void) {
-    asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory");
-}
-
-/* Keeps the compiler from moving a register's uses across the two calls above. */
+/* Keeps the compiler from moving a register's uses into the time when products own it. */
 WN_DEVICE void wn_wgmma_pin(float *value) {
     asm volatile("" : "+f"(*value)::"memory");
 }
