@@ -172,12 +172,28 @@ typedef struct WN_PACKED wn_block_iq4_xs {
 } wn_block_iq4_xs;
 
 /* Every quantized type, and the suffix of its block's name. */
-#define WN_BLOCK_TYPES(X)                                                                                     \
-    X(Q2_0, q2_0)                                                                                             \
-    X(Q4_0, q4_0) X(Q4_1, q4_1) X(Q5_0, q5_0) X(Q5_1, q5_1) X(Q8_0, q8_0) X(IQ4_NL, iq4_nl) X(MXFP4, mxfp4)   \
-        X(Q2_K, q2_k) X(Q3_K, q3_k) X(Q4_K, q4_k) X(Q5_K, q5_k) X(Q6_K, q6_k) X(IQ1_S, iq1_s) X(IQ1_M, iq1_m) \
-            X(IQ2_XXS, iq2_xxs) X(IQ2_XS, iq2_xs) X(IQ2_S, iq2_s) X(IQ3_XXS, iq3_xxs) X(IQ3_S, iq3_s)         \
-                X(IQ4_XS, iq4_xs)
+#define WN_BLOCK_TYPES(X) \
+    X(Q2_0, q2_0)         \
+    X(Q4_0, q4_0)         \
+    X(Q4_1, q4_1)         \
+    X(Q5_0, q5_0)         \
+    X(Q5_1, q5_1)         \
+    X(Q8_0, q8_0)         \
+    X(IQ4_NL, iq4_nl)     \
+    X(MXFP4, mxfp4)       \
+    X(Q2_K, q2_k)         \
+    X(Q3_K, q3_k)         \
+    X(Q4_K, q4_k)         \
+    X(Q5_K, q5_k)         \
+    X(Q6_K, q6_k)         \
+    X(IQ1_S, iq1_s)       \
+    X(IQ1_M, iq1_m)       \
+    X(IQ2_XXS, iq2_xxs)   \
+    X(IQ2_XS, iq2_xs)     \
+    X(IQ2_S, iq2_s)       \
+    X(IQ3_XXS, iq3_xxs)   \
+    X(IQ3_S, iq3_s)       \
+    X(IQ4_XS, iq4_xs)
 
 /* WN_Q4_K_VALUES, WN_Q4_K_BYTES and so on. */
 #define WN_TYPE_SIZES(name, id, values, bytes) WN_##name##_VALUES = (values), WN_##name##_BYTES = (bytes),
