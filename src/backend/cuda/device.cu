@@ -152,6 +152,8 @@ static void describe(wn_cuda *cuda, const cudaDeviceProp *gpu, const wn_backend_
     cuda->shared_limit = gpu->sharedMemPerBlockOptin;
     cuda->chunked_delta = !options->precise && !wn_switched_off(options, "chunked-delta");
     cuda->tiled_scores = !options->precise && !wn_switched_off(options, "tiled-scores");
+    cuda->warpgroup_scores = cuda->capability == 90 && !wn_switched_off(options, "warpgroup-scores");
+    cuda->sampled_top_k = !wn_switched_off(options, "sampled-top-k");
     cuda->tiled_attention = !options->precise && !wn_switched_off(options, "tiled-attention");
     cuda->masked_attention = !wn_switched_off(options, "masked-attention");
     cuda->warpgroup_attention = cuda->capability == 90 && !wn_switched_off(options, "warpgroup-attention");
@@ -182,6 +184,8 @@ static void fill_tables(wn_backend *backend) {
     ops->append_kv = wn_cuda_append_kv;
     ops->append_index = wn_cuda_append_index;
     ops->select_blocks = wn_cuda_select_blocks;
+    ops->select_latents = wn_cuda_select_latents;
+    ops->top_k = wn_cuda_top_k;
     ops->attend = wn_cuda_attend;
 }
 
@@ -211,9 +215,12 @@ static wn_backend *open_cuda(const wn_backend_options *options, winnow_error *er
 #define ATTENTION_BOUND " (other bytes, within a relative 1.2e-3)"
 
 static const wn_switch switches[] = {
-    {"dependent-launch", "start each kernel while the one before it ends (sm_90 and later)"},
+    {"dependent-launch", "start each kernel while the one before it ends, from sm_90 on (the same bytes)"},
     {"chunked-delta", "a prompt's delta rule on tensor cores, 64 rows at a time (other bytes, within a relative 1e-2)"},
-    {"tiled-scores", "index scores on tensor cores (blocks whose scores are within a relative 1e-3 may change places)"},
+    {"tiled-scores", "index scores on tensor cores (other bytes, within 1e-3 of the best)"},
+    {"warpgroup-scores",
+     "on Hopper, scores of latent keys use wgmma, not mma.sync (other bytes, within 6e-6 of the best)"},
+    {"sampled-top-k", "top-k by bisection, after a sample has thinned a long row, not by histograms (the same bytes)"},
     {"tiled-attention", "attention on tensor cores" ATTENTION_BOUND},
     {"masked-attention", "early rows of a prompt share all cells, and mask those they did not choose" ATTENTION_BOUND},
     {"warpgroup-attention", "on Hopper, rows that share cells use wgmma, not mma.sync" ATTENTION_BOUND},

@@ -2,7 +2,7 @@
 #ifndef WN_BACKEND_CUDA_MIXERS_CUH
 #define WN_BACKEND_CUDA_MIXERS_CUH
 
-#include "backend/cuda/cuda.cuh"
+#include "backend/cuda/mma.cuh"
 
 void wn_cuda_norm(const wn_step *step, const wn_norm_op *op);
 void wn_cuda_ngram_mix(const wn_step *caller, const wn_ngram_mix_op *op);
@@ -10,6 +10,8 @@ void wn_cuda_delta_net(const wn_step *caller, const wn_delta_net_op *op);
 void wn_cuda_append_kv(const wn_step *step, const wn_append_kv_op *op);
 void wn_cuda_append_index(const wn_step *step, const wn_append_index_op *op);
 void wn_cuda_select_blocks(const wn_step *caller, const wn_select_blocks_op *op);
+void wn_cuda_select_latents(const wn_step *caller, const wn_select_latents_op *op);
+void wn_cuda_top_k(const wn_step *step, const wn_top_k_op *op);
 void wn_cuda_attend(const wn_step *caller, const wn_attend_op *op);
 
 /* ---- What their kernels share ---- */
@@ -36,6 +38,16 @@ WN_DEVICE int wn_warp(void) {
 /* Among all the warps along the grid's first axis. */
 WN_DEVICE int wn_grid_warp(void) {
     return blockIdx.x * (blockDim.x / WN_WARP) + wn_warp();
+}
+
+/* A barrier for THREADS threads of a block, whose warps may reach it from different places. */
+template <int THREADS> WN_DEVICE void wn_meet(void) {
+    asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
+}
+
+/* wn_copy_async for four aligned bytes. */
+WN_DEVICE void wn_copy_word_async(void *to, const void *from) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(wn_shared_address(to)), "l"(from) : "memory");
 }
 
 /* Safe before wn_await_inputs, whoever writes there: L2 is coherent. */

@@ -1,10 +1,10 @@
-/* Index scores, for as many rows at a time as a fixed amount of scratch holds, and the choice of the best blocks.
+/* Index scores of a few heads over block keys.
  *
  * A dot product does not care in which order it takes its terms. So on tensor cores a lane loads 16 adjacent bytes of a
  * query and the same 16 of a key, and uses them as its share of two products. */
 #include "backend/cuda/heads.cuh"
 #include "backend/cuda/mma.cuh"
-#include "backend/cuda/top_k.cuh"
+#include "backend/cuda/select.cuh"
 
 enum {
     WARPS = 4,
@@ -13,7 +13,6 @@ enum {
     DIM = 128,
     PIECES = DIM / 8,
     LANE_PIECES = PIECES / 4,
-    SCORE_BYTES = 256 << 20, /* unless a few rows alone take more */
 };
 
 WN_DEVICE const uint8_t *block_key(const wn_row &at, const wn_index_layout &index, int block) {
@@ -28,7 +27,7 @@ static __global__ void __launch_bounds__(THREADS)
     int row = blockIdx.y, visible = wn_visible_blocks(selection, row);
     wn_row at = selection.rows.table[row];
     wn_kernel_begin();
-    if (visible <= selection.top) return;
+    if (visible <= selection.unscored) return;
     for (int block = wn_grid_warp(); block < visible; block += gridDim.x * WARPS) {
         const T *key = (const T *)block_key(at, index, block);
         float score = 0;
@@ -79,7 +78,7 @@ static __global__ void __launch_bounds__(THREADS)
     static_assert(WARPS == HEADS, "a warp prepares each head");
     __shared__ uint4 prepared[HEADS][PIECES];
     int row = blockIdx.y, visible = wn_visible_blocks(selection, row), first = wn_grid_warp() * WARP_KEYS;
-    if (visible <= selection.top || blockIdx.x * WARPS * WARP_KEYS >= visible) {
+    if (visible <= selection.unscored || blockIdx.x * WARPS * WARP_KEYS >= visible) {
         if (blockIdx.x == 0) wn_kernel_begin();
         return;
     }
@@ -118,7 +117,7 @@ static __global__ void __launch_bounds__(THREADS)
 
 /* Prompts: a warp keeps all heads of 16 rows in registers, and the block's warps share staged keys. */
 
-enum { BLOCK_ROWS = 16 * WARPS, STAGE_KEYS = WN_SCORE_PADDING, SPAN_KEYS = 8 * STAGE_KEYS };
+enum { BLOCK_ROWS = 16 * WARPS, STAGE_KEYS = WN_SCORE_TILE, SPAN_KEYS = 8 * STAGE_KEYS };
 
 /* Half a line of padding puts the pieces that eight lanes read together in different banks. */
 typedef uint4 staged_keys[STAGE_KEYS][PIECES + 4];
@@ -164,7 +163,7 @@ static __global__ void __launch_bounds__(THREADS, 2)
         end = min(start + SPAN_KEYS, visible);
     wn_row at = selection.rows.table[last_row];
     wn_kernel_begin();
-    if (visible <= selection.top || start >= end) return;
+    if (visible <= selection.unscored || start >= end) return;
     stage_keys(stages[0], at, index, start, visible);
 
     int row = blockIdx.y * BLOCK_ROWS + 16 * wn_warp() + wn_lane() / 4;
@@ -195,76 +194,39 @@ static __global__ void __launch_bounds__(THREADS, 2)
 /* ---- The op ---- */
 
 struct scoring {
-    wn_cuda *cuda;
     const wn_step *step;
-    wn_index_layout index;
-    wn_queries queries;
+    const wn_select_blocks_op *op;
     bool tiled;
-    uint8_t *prepared;     /* [rows][heads][dim]; a decode step on tensor cores prepares its own */
-    size_t prepared_bytes; /* of a row */
+    void *prepared; /* [rows][heads][dim]; a decode step on tensor cores prepares its own */
 };
 
-static void prepare_queries(const scoring *job) {
-    if (!job->tiled)
-        wn_prepare_queries(job->cuda, &job->queries, job->step->rows, (float *)job->prepared);
-    else if (job->step->kind == WN_STEP_PROMPT)
-        wn_prepare_queries(job->cuda, &job->queries, job->step->rows, (__half *)job->prepared);
-}
-
-/* `part` starts at row `first` of the step, and none of its rows sees more than `widest` blocks. */
-static void score(const scoring *job, const wn_selection *part, int first, int widest) {
-    wn_cuda *cuda = job->cuda;
-    int rows = part->rows.count;
-    const uint8_t *prepared = job->prepared + first * job->prepared_bytes;
-    /* Where blocks stride over a row, there are about twice as many in all as the GPU holds at once. */
-    int striding = WN_MIN(WN_MAX(8 * cuda->multiprocessors / rows, 8), WN_CEIL_DIV(widest, WARPS * WARP_KEYS));
+static void score(const void *context, const wn_selection *part, int first, int widest) {
+    const scoring *job = (const scoring *)context;
+    const wn_select_blocks_op *op = job->op;
+    wn_cuda *cuda = wn_cuda_of(job->step->backend);
+    int rows = part->rows.count, dim = op->index.dim;
+    wn_queries queries = {part->rows, wn_as<float>(op->q) + (size_t)first * op->heads * dim, op->heads, dim,
+                          wn_prep_of(&op->prep, dim)};
+    wn_grid striding(dim3(wn_striding_blocks(cuda, rows, WN_CEIL_DIV(widest, WARPS * WARP_KEYS), 8), rows), THREADS);
     if (!job->tiled) {
-        auto kernel = job->index.type == WN_CACHE_F32 ? score_plainly<float> : score_plainly<__half>;
-        wn_launch(cuda, wn_grid(dim3(striding, rows), THREADS), "score_plainly", kernel, *part, job->index,
-                  (const float *)prepared, job->queries.heads);
+        wn_prepare_queries(cuda, &queries, rows, (float *)job->prepared);
+        wn_launch(cuda, striding, "score_plainly",
+                  op->index.type == WN_CACHE_F32 ? score_plainly<float> : score_plainly<__half>, *part, op->index,
+                  (const float *)job->prepared, op->heads);
     } else if (job->step->kind == WN_STEP_DECODE) {
-        WN_LAUNCH(cuda, wn_grid(dim3(striding, rows), THREADS), score_row, *part, job->index, job->queries);
+        WN_LAUNCH(cuda, striding, score_row, *part, op->index, queries);
     } else {
         dim3 blocks(WN_CEIL_DIV(widest, SPAN_KEYS), WN_CEIL_DIV(rows, BLOCK_ROWS));
-        WN_LAUNCH(cuda, wn_grid(blocks, THREADS), score_tiles, *part, job->index, (const __half *)prepared);
+        wn_prepare_queries(cuda, &queries, rows, (__half *)job->prepared);
+        WN_LAUNCH(cuda, wn_grid(blocks, THREADS), score_tiles, *part, op->index, (const __half *)job->prepared);
     }
-}
-
-/* The most blocks that any of the step's first `rows` rows sees. */
-static int widest_row(const wn_step *step, int rows, int block) {
-    return (step->kind == WN_STEP_PROMPT ? step->first_position + rows : step->context) / block;
-}
-
-static int score_stride(int width) {
-    return WN_ROUND_UP(WN_MAX(width, 1), WN_SCORE_PADDING);
 }
 
 void wn_cuda_select_blocks(const wn_step *caller, const wn_select_blocks_op *op) {
-    static_assert(WN_DECODE_ROWS <= BLOCK_ROWS, "a decode step is one part");
-    enum { MOST_PART_ROWS = 32768 }; /* a grid's second axis is short */
     wn_step step = *caller;
-    wn_cuda *cuda = wn_cuda_of(step.backend);
-    int block = op->index.block, dim = op->index.dim;
-    scoring job = {
-        cuda, &step, op->index, {wn_rows_of(&step), wn_as<float>(op->q), op->heads, dim, wn_prep_of(&op->prep, dim)}};
-    job.tiled = cuda->tiled_scores && op->index.type == WN_CACHE_F16 && op->heads == HEADS && dim == DIM;
-    job.prepared_bytes = (size_t)op->heads * dim * (job.tiled ? sizeof(__half) : sizeof(float));
-    job.prepared = (uint8_t *)wn_scratch_take(&step, step.rows * job.prepared_bytes);
-    size_t row_bytes = score_stride(step.context / block) * sizeof(float);
-    size_t bytes = WN_MIN(step.rows * row_bytes, WN_MAX((size_t)SCORE_BYTES, BLOCK_ROWS * row_bytes));
-    float *scores = (float *)wn_scratch_take(&step, bytes);
-    if (!wn_step_proceed(&step)) return;
-
-    int widest = widest_row(&step, step.rows, block), stride = score_stride(widest);
-    int part_rows = (int)WN_MIN(bytes / (stride * sizeof(float)), (size_t)MOST_PART_ROWS);
-    if (part_rows < step.rows) part_rows -= part_rows % BLOCK_ROWS;
-    if (widest > op->top) prepare_queries(&job);
-    for (int first = 0; first < step.rows; first += part_rows) {
-        wn_rows rows = {job.queries.rows.table + first, WN_MIN(part_rows, step.rows - first)};
-        wn_selection part = {rows,  scores,  stride,
-                             block, op->top, wn_as<int32_t>(op->blocks) + (size_t)first * op->top};
-        widest = widest_row(&step, first + rows.count, block);
-        if (widest > op->top) score(&job, &part, first, widest);
-        wn_top_k(cuda, &part);
-    }
+    bool fits = op->index.type == WN_CACHE_F16 && op->heads == HEADS && op->index.dim == DIM;
+    scoring job = {&step, op, wn_cuda_of(step.backend)->tiled_scores && fits};
+    size_t values = (size_t)step.rows * op->heads * op->index.dim;
+    job.prepared = wn_scratch_take(&step, values * (job.tiled ? sizeof(__half) : sizeof(float)));
+    wn_select(&step, op->index.block, op->top, op->blocks, op->scores, score, &job);
 }

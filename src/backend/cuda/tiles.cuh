@@ -65,11 +65,6 @@ template <typename S> WN_DEVICE void wn_load_transposed(uint32_t out[4], S &stag
     wn_load_matrices(out, wn_tile_piece(staged, down, across, wn_lane() % 8 + wn_lane() / 16 * 8, wn_lane() / 8 % 2));
 }
 
-/* A barrier for a block of THREADS, whose warps may reach it from different places. */
-template <int THREADS> WN_DEVICE void wn_meet(void) {
-    asm volatile("barrier.sync 1, %0;" ::"n"(THREADS) : "memory");
-}
-
 /* A block's dynamic shared memory. */
 template <typename T> WN_DEVICE T *wn_shared_as(void) {
     extern __shared__ __align__(1024) uint8_t wn_tile_memory[];

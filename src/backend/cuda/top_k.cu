@@ -1,183 +1,270 @@
-/* Exact top-k by radix selection, a block for each row.
+/* Exact top-k, with a block of threads for each row. Every step keeps the order of the places, so the lower one wins a
+ * tie and the result ascends. A NaN counts as minus infinity.
  *
- * The bits of a score that is not negative order as an integer: its "key". Up to three histograms, each within one bin
- * of the last, find the lowest winning key. A long row moves to shared memory as soon as few enough of its keys are
- * left, which is usually after the first. Every move keeps the order, so the lower index wins a tie and the result
- * ascends. */
-#include "backend/cuda/top_k.cuh"
+ * Up to 2,048 scores fit in the registers of four warps, which find the lowest winner by bisection. A longer row is
+ * read once, to list the scores that reach a bound which a sample suggests. If those are too few or too many, and as
+ * the baseline, three histograms of the whole row find the lowest winner instead. */
+#include "backend/cuda/select.cuh"
 
-enum { BINS = 2048, SHORTLIST = 2048, NARROW_THREADS = 256, WIDE_THREADS = 1024 };
+enum { TEAM = 128, HELD = 16, SHORTLIST = TEAM * HELD, WIDE_THREADS = 1024, BINS = 2048 };
 
-/* Asking for a full multiprocessor keeps the registers few enough for it. */
-#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
-#define THREADS_A_MULTIPROCESSOR 2048
-#else
-#define THREADS_A_MULTIPROCESSOR 1024
-#endif
-
-/* `count` keys, readable up to a multiple of 4. Without `ids`, a key's id is its place. */
-struct candidates {
-    const uint32_t *keys;
-    const int32_t *ids;
+struct scores {
+    const float *values;
     int count;
 };
 
-/* The bin that holds the lowest winner. */
-struct cut {
-    uint32_t floor; /* its lowest key */
-    int size;       /* the keys in it */
-    int room;       /* how many of them win */
-};
+/* Keys order as unsigned integers. */
+WN_DEVICE uint32_t key_of(float score) {
+    uint32_t bits = __float_as_uint(__fadd_rn(fmaxf(score, -INFINITY), 0)); /* adding 0 turns -0 into 0 */
+    return bits ^ ((uint32_t)((int32_t)bits >> 31) | 0x80000000u);
+}
+
+WN_DEVICE float score_of(uint32_t key) {
+    const uint32_t lowest = 0x007fffff; /* minus infinity */
+    return __uint_as_float(key >> 31 ? key ^ 0x80000000u : ~max(key, lowest));
+}
+
+/* The four scores from a multiple of four on. Past the end they are anything. */
+WN_DEVICE float4 load_scores(scores from, int first) {
+    const float *at = from.values + (first < from.count ? first : 0);
+    if ((uintptr_t)from.values % sizeof(float4) == 0) return wn_load4(at);
+    int last = from.count - 1 - (int)(at - from.values);
+    return {at[0], at[min(1, last)], at[min(2, last)], at[min(3, last)]};
+}
+
+/* A bit for each of the 32 places from `first` on that holds a score. */
+WN_DEVICE unsigned present(scores from, int first) {
+    return __funnelshift_lc(~0u, 0, max(from.count - first, 0));
+}
+
+/* A barrier for a block's first THREADS threads: its team, or all. */
+template <int THREADS> WN_DEVICE void meet(void) {
+    if (THREADS == TEAM)
+        wn_meet<TEAM>();
+    else
+        __syncthreads();
+}
 
 /* The sum over the threads before this one. It is a barrier. */
-template <int THREADS> WN_DEVICE unsigned block_scan(unsigned value, unsigned *total) {
+template <int THREADS> WN_DEVICE unsigned scan(unsigned value, unsigned *total) {
     __shared__ unsigned sums[WN_WARP];
     unsigned within = wn_warp_scan(value);
-    __syncthreads();
+    meet<THREADS>();
     if (wn_lane() == WN_WARP - 1) sums[wn_warp()] = within;
-    __syncthreads();
+    meet<THREADS>();
     unsigned sum = wn_lane() < THREADS / WN_WARP ? sums[wn_lane()] : 0;
     *total = __reduce_add_sync(WN_ALL_LANES, sum);
     return __reduce_add_sync(WN_ALL_LANES, wn_lane() < wn_warp() ? sum : 0) + within - value;
 }
 
-/* Keys `first` to `first + 3`. Past the end they are anything. */
-WN_DEVICE uint4 load_keys(const candidates &from, int first) {
-    return *(const uint4 *)(from.keys + (first < from.count ? first : 0));
-}
+/* How many scores, so far, lie above the lowest winner's and at it. */
+struct tally {
+    int above, equal;
+};
 
-/* Counts the keys from `floor` to `floor + span` in bins of 2^shift. The others go to one spare bin, which costs less
- * than a branch: the hardware adds up a warp's increments of one address at once. */
+/* Each thread has bits for some places from `first` on. Lists the `higher` ones, and the `level` ones while fewer than
+ * `room` came before, as ids[place] or as places. A negative `room` means whatever the higher ones leave of -room. */
 template <int THREADS>
-WN_DEVICE void count_keys(const candidates &from, uint32_t floor, uint32_t span, int shift, unsigned *bins) {
-    enum { BATCH = 4 };
-    for (int first = 4 * threadIdx.x; first < from.count; first += 4 * THREADS * BATCH) {
-        uint4 loaded[BATCH];
-#pragma unroll
-        for (int b = 0; b < BATCH; b++) loaded[b] = load_keys(from, first + 4 * THREADS * b);
-#pragma unroll
-        for (int b = 0; b < BATCH; b++) {
-            uint32_t above[4] = {loaded[b].x - floor, loaded[b].y - floor, loaded[b].z - floor, loaded[b].w - floor};
-            int left = from.count - first - 4 * THREADS * b;
-            if (left <= 0) break;
-#pragma unroll
-            for (int i = 0; i < 4; i++) atomicAdd(&bins[i < left && above[i] < span ? above[i] >> shift : BINS], 1);
-        }
+WN_DEVICE void list_round(unsigned higher, unsigned level, int first, int room, const int32_t *ids, tally &so_far,
+                          int32_t *chosen) {
+    unsigned total, before = scan<THREADS>(__popc(higher) | __popc(level) << 16, &total);
+    if (room < 0) room = -room - (int)(total & 0xffff);
+    int tie = so_far.equal + (int)(before >> 16), place = so_far.above + (int)(before & 0xffff) + min(tie, room);
+    for (; level && tie < room; level &= level - 1, tie++) higher |= level & -level;
+    for (; higher; higher &= higher - 1) {
+        int i = first + __ffs(higher) - 1;
+        chosen[place++] = ids ? ids[i] : i;
     }
+    so_far.above += (int)(total & 0xffff), so_far.equal += (int)(total >> 16);
 }
 
-/* Splits the bin of `coarse`, which is `span` wide, into bins of 2^shift. `bins` is zeros before and after. */
-template <int THREADS>
-WN_DEVICE cut refine(const candidates &from, cut coarse, uint32_t span, int shift, unsigned *bins) {
+/* ---- In the team's registers ---- */
+
+/* A score that `rank` to `rank + slack` of those held reach or, if ties allow none, the one of that rank. A NaN here
+ * marks an empty place. */
+WN_DEVICE float bisect(const float held[HELD], int rank, int slack) {
+    __shared__ uint4 counts[2]; /* a word for each warp */
+    uint32_t key = 0;
+#pragma unroll 2
+    for (int bit = 31; bit >= 0; bit--) {
+        float pivot = score_of(key | 1u << bit), reached[2] = {};
+#pragma unroll
+        for (int i = 0; i < HELD; i++) reached[i % 2] += held[i] >= pivot ? 1.0f : 0.0f;
+        unsigned count = __reduce_add_sync(WN_ALL_LANES, (unsigned)(reached[0] + reached[1]));
+        if (wn_lane() == 0) ((unsigned *)&counts[bit % 2])[wn_warp()] = count;
+        meet<TEAM>();
+        uint4 each = counts[bit % 2];
+        int spare = (int)(each.x + each.y + each.z + each.w) - rank;
+        if (spare >= 0) key |= 1u << bit;
+        if (spare >= 0 && spare <= slack) break;
+    }
+    return score_of(key);
+}
+
+/* For at least `top` and at most SHORTLIST scores. */
+WN_DEVICE void choose_held(scores from, const int32_t *ids, int top, int32_t *chosen) {
+    int first = HELD * threadIdx.x;
+    float held[HELD];
+#pragma unroll
+    for (int i = 0; i < HELD; i += 4) {
+        float4 four = load_scores(from, first + i);
+        held[i] = four.x, held[i + 1] = four.y, held[i + 2] = four.z, held[i + 3] = four.w;
+    }
+#pragma unroll
+    for (int i = 0; i < HELD; i++) held[i] = first + i < from.count ? fmaxf(held[i], -INFINITY) : NAN;
+    float lowest = bisect(held, top, 0);
+    unsigned higher = 0, level = 0;
+#pragma unroll
+    for (int i = 0; i < HELD; i++) higher |= (held[i] > lowest) << i, level |= (held[i] == lowest) << i;
+    tally so_far = {};
+    list_round<TEAM>(higher, level, first, -top, ids, so_far, chosen);
+}
+
+/* ---- From a sample ---- */
+
+/* A score that most likely a little over twice `top` of a long row reach, and nearly surely `top`. It samples at least
+ * a 32nd of the row, in fours that share a read of memory. Where that is more than fits, a place keeps its greatest. */
+WN_DEVICE float guess_bound(scores from, int top) {
+    int layers = WN_CEIL_DIV(from.count, 32 * SHORTLIST), fours = layers * SHORTLIST / 4;
+    float apart = (float)from.count / (float)fours, held[HELD];
+    int within = min((int)apart / 4, 5) * (threadIdx.x % 4);
+#pragma unroll
+    for (int i = 0; i < HELD; i++) held[i] = -INFINITY;
+    for (int first = threadIdx.x / 4; first < fours; first += SHORTLIST / 4) {
+#pragma unroll
+        for (int i = 0; i < HELD; i++)
+            held[i] =
+                fmaxf(held[i], from.values[min((int)((float)(first + i * TEAM / 4) * apart) + within, from.count - 1)]);
+    }
+    float expected = (float)top * 4 / apart; /* winners in the sample */
+    int rank = (int)(expected + 4 * sqrtf(expected)) + 3;
+    return bisect(held, rank, rank / 8);
+}
+
+struct shortlist {
+    float values[SHORTLIST];
+    int32_t places[SHORTLIST];
+};
+
+/* Lists the scores that reach `bound`, as far as they fit, and counts them. A warp reads 1,024 in whole lines, and its
+ * lanes then trade bits so that each has those of 32 adjacent scores. */
+template <int THREADS> WN_DEVICE int list_survivors(scores from, float bound, shortlist *list) {
+    unsigned count = 0;
+    for (int start = 0; start < from.count && count <= SHORTLIST; start += 32 * THREADS) {
+        float4 loaded[8];
+        int lane_start = start + 1024 * wn_warp() + 8 * wn_lane(), first = start + 32 * threadIdx.x;
+        if ((uintptr_t)from.values % sizeof(float4) == 0) {
+#pragma unroll
+            for (int i = 0; i < 8; i++)
+                loaded[i] = wn_load4(from.values + min(lane_start + i / 2 * 256 + i % 2 * 4, (from.count - 1) & ~3));
+        } else {
+#pragma unroll
+            for (int i = 0; i < 8; i++) loaded[i] = load_scores(from, lane_start + i / 2 * 256 + i % 2 * 4);
+        }
+        unsigned read = 0, own = 0, total;
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            read |= (unsigned)((loaded[i].x >= bound) | (loaded[i].y >= bound) << 1 | (loaded[i].z >= bound) << 2 |
+                               (loaded[i].w >= bound) << 3)
+                    << 4 * i;
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            own |= (__shfl_sync(WN_ALL_LANES, read, wn_lane() % 8 * 4 + i) >> wn_lane() / 8 * 8 & 0xff) << 8 * i;
+        own &= present(from, first);
+        for (unsigned i = count + scan<THREADS>(__popc(own), &total); own && i < SHORTLIST; own &= own - 1, i++) {
+            list->places[i] = first + __ffs(own) - 1;
+            wn_copy_word_async(&list->values[i], from.values + first + __ffs(own) - 1);
+        }
+        count += total;
+    }
+    wn_copy_commit();
+    wn_copy_wait<0>();
+    __syncthreads();
+    return (int)count;
+}
+
+/* ---- By histograms ---- */
+
+/* The keys that share their high bits with the lowest winner's. */
+struct cut {
+    uint32_t prefix;
+    int room; /* how many of them win */
+};
+
+/* Finds `bits` more bits of the lowest winner, down to bit `shift`. */
+template <int THREADS> WN_DEVICE cut refine(scores from, cut coarse, int shift, int bits, unsigned *bins) {
     enum { OWN = BINS / THREADS };
     __shared__ cut fine;
-    count_keys<THREADS>(from, coarse.floor, span, shift, bins);
+    for (int i = threadIdx.x; i < BINS; i += THREADS) bins[i] = 0;
+    __syncthreads();
+#pragma unroll 4
+    for (int i = threadIdx.x; i < from.count; i += THREADS) {
+        uint32_t bin = (key_of(from.values[i]) ^ coarse.prefix) >> shift;
+        if (bin >> bits == 0) atomicAdd(&bins[bin], 1);
+    }
     __syncthreads();
 
     int highest = BINS - 1 - OWN * threadIdx.x;
-    unsigned sizes[OWN], sum = 0, total;
-#pragma unroll
-    for (int i = 0; i < OWN; i++) sum += sizes[i] = bins[highest - i], bins[highest - i] = 0;
-    int room = coarse.room - (int)block_scan<THREADS>(sum, &total);
-#pragma unroll
-    for (int i = 0; i < OWN; i++) {
-        if (room > 0 && room <= (int)sizes[i])
-            fine = {coarse.floor + ((uint32_t)(highest - i) << shift), (int)sizes[i], room};
-        room -= (int)sizes[i];
+    unsigned sum = 0, total;
+    for (int i = 0; i < OWN; i++) sum += bins[highest - i];
+    int room = coarse.room - (int)scan<THREADS>(sum, &total);
+    for (int i = 0; i < OWN && room > 0; room -= (int)bins[highest - i++]) {
+        if (room <= (int)bins[highest - i]) fine = {coarse.prefix | (uint32_t)(highest - i) << shift, room};
     }
     __syncthreads();
     return fine;
 }
 
-/* A bit for each of four keys that is at least `floor`. */
-WN_DEVICE unsigned reaching(uint4 keys, uint32_t floor) {
-    return (keys.x >= floor) | (keys.y >= floor) << 1 | (keys.z >= floor) << 2 | (keys.w >= floor) << 3;
-}
-
-/* A bit for each of the 32 places from `first` on that holds a key. */
-WN_DEVICE unsigned present(const candidates &from, int first) {
-    return __funnelshift_lc(~0u, 0, max(from.count - first, 0));
-}
-
-/* Lists, in order, the places of the keys that are at least `floor`: few, out of many. A warp reads 1,024 keys in
- * whole lines, and its lanes then trade bits so that each has those of 32 adjacent keys. */
-template <int THREADS> WN_DEVICE void list_survivors(const candidates &from, uint32_t floor, int32_t *places) {
-    for (int start = 0; start < from.count; start += 32 * THREADS) {
-        unsigned read = 0, own = 0, total;
+template <int THREADS> WN_DEVICE void choose_by_histograms(scores from, int top, unsigned *bins, int32_t *chosen) {
+    cut lowest = {0, top};
+#pragma unroll 1
+    for (int end = 32; end > 0; end -= 11) lowest = refine<THREADS>(from, lowest, max(end - 11, 0), min(end, 11), bins);
+    tally so_far = {};
+    for (int first = 4 * threadIdx.x; first - 4 * (int)threadIdx.x < from.count; first += 4 * THREADS) {
+        float4 four = load_scores(from, first);
+        uint32_t keys[4] = {key_of(four.x), key_of(four.y), key_of(four.z), key_of(four.w)};
+        unsigned higher = 0, level = 0, real = present(from, first);
 #pragma unroll
-        for (int i = 0; i < 8; i++)
-            read |=
-                reaching(load_keys(from, start + 1024 * wn_warp() + 256 * (i / 2) + 8 * wn_lane() + i % 2 * 4), floor)
-                << 4 * i;
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-            own |= (__shfl_sync(WN_ALL_LANES, read, wn_lane() % 8 * 4 + i) >> wn_lane() / 8 * 8 & 0xff) << 8 * i;
-        int first = start + 32 * threadIdx.x;
-        own &= present(from, first);
-        for (unsigned i = block_scan<THREADS>(__popc(own), &total); own; own &= own - 1)
-            places[i++] = first + __ffs(own) - 1;
-        places += total;
-    }
-}
-
-/* Lists, in order, the ids of the keys above the cut's floor and of as many that equal it as there is room for. */
-template <int THREADS> WN_DEVICE void list_winners(const candidates &from, cut lowest, int32_t *ids) {
-    int above = 0, equal = 0; /* in earlier rounds */
-    for (int start = 0; start < from.count; start += 4 * THREADS) {
-        int first = start + 4 * threadIdx.x;
-        uint4 keys = load_keys(from, first);
-        unsigned reach = reaching(keys, lowest.floor) & present(from, first);
-        unsigned higher = reaching(keys, lowest.floor + 1) & reach, level = reach ^ higher, total;
-        unsigned before = block_scan<THREADS>(__popc(higher) | __popc(level) << 16, &total);
-        int tie = equal + (int)(before >> 16), place = above + (int)(before & 0xffff) + min(tie, lowest.room);
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            if (higher >> i & 1 || (level >> i & 1 && tie++ < lowest.room))
-                ids[place++] = from.ids ? from.ids[first + i] : first + i;
-        }
-        above += (int)(total & 0xffff), equal += (int)(total >> 16);
+        for (int i = 0; i < 4; i++) higher |= (keys[i] > lowest.prefix) << i, level |= (keys[i] == lowest.prefix) << i;
+        list_round<THREADS>(higher & real, level & real, first, lowest.room, NULL, so_far, chosen);
     }
 }
 
 template <int THREADS>
-static __global__ void __launch_bounds__(THREADS, THREADS_A_MULTIPROCESSOR / THREADS) choose(wn_selection selection) {
-    __shared__ unsigned bins[BINS + 1];
-    __shared__ __align__(16) uint32_t short_keys[SHORTLIST];
-    __shared__ int32_t short_ids[SHORTLIST];
-    int row = blockIdx.x, top = selection.top, visible = wn_visible_blocks(selection, row);
-    candidates from = {(uint32_t *)selection.scores + (size_t)row * selection.stride, NULL, visible};
+static __global__ void __launch_bounds__(THREADS, THREADS == TEAM ? 8 : 1)
+    choose(wn_selection selection, bool bisecting) {
+    __shared__ __align__(16) union {
+        shortlist list;
+        unsigned bins[BINS];
+    } shared;
+    __shared__ float bound;
+    int row = blockIdx.x, top = selection.top;
+    scores from = {selection.scores + (size_t)row * selection.stride, wn_visible_blocks(selection, row)};
     int32_t *chosen = selection.chosen + (size_t)row * top;
-    for (int i = threadIdx.x; i < BINS; i += THREADS) bins[i] = 0;
-    __syncthreads();
+    const int32_t *ids = NULL;
     wn_kernel_begin();
-    if (visible <= top) {
-        for (int i = threadIdx.x; i < top; i += THREADS) chosen[i] = i < visible ? i : -1;
+    if (from.count <= top) {
+        for (int i = threadIdx.x; i < top; i += THREADS) chosen[i] = i < from.count ? i : -1;
         return;
     }
-
-    cut lowest = {0, visible, top};
-    uint32_t span = 1u << 31;
-#pragma unroll 1
-    for (int shift = 20;; span = 1u << shift, shift -= 10) {
-        int left = top - lowest.room + lowest.size;
-        if (from.count > 2 * SHORTLIST && left <= SHORTLIST) {
-            list_survivors<THREADS>(from, lowest.floor, short_ids);
-            __syncthreads();
-            for (int i = threadIdx.x; i < left; i += THREADS) short_keys[i] = from.keys[short_ids[i]];
-            __syncthreads();
-            from = {short_keys, short_ids, left};
-        }
-        if (shift < 0 || lowest.size == lowest.room) break;
-        lowest = refine<THREADS>(from, lowest, span, shift, bins);
+    if (bisecting && from.count > SHORTLIST) {
+        float guess = threadIdx.x < TEAM ? guess_bound(from, top) : 0;
+        if (threadIdx.x == 0) bound = guess;
+        __syncthreads();
+        int count = list_survivors<THREADS>(from, bound, &shared.list);
+        if (count >= top && count <= SHORTLIST) from = {shared.list.values, count}, ids = shared.list.places;
     }
-    list_winners<THREADS>(from, lowest, chosen);
+    if (!bisecting || from.count > SHORTLIST)
+        choose_by_histograms<THREADS>(from, top, shared.bins, chosen);
+    else if (threadIdx.x < TEAM)
+        choose_held(from, ids, top, chosen);
 }
 
-/* Many short rows fill the GPU with small blocks. Otherwise a row gets as many threads as it can. */
+/* A row gets many threads only if it may be long, and there are too few rows to fill the GPU otherwise. */
 void wn_top_k(wn_cuda *cuda, const wn_selection *selection) {
     int rows = selection->rows.count;
-    if (rows > cuda->multiprocessors && selection->stride <= 64 * NARROW_THREADS)
-        WN_LAUNCH(cuda, wn_grid(rows, NARROW_THREADS), choose<NARROW_THREADS>, *selection);
+    if (rows > 3 * cuda->multiprocessors || selection->stride <= SHORTLIST)
+        WN_LAUNCH(cuda, wn_grid(rows, TEAM), choose<TEAM>, *selection, cuda->sampled_top_k);
     else
-        WN_LAUNCH(cuda, wn_grid(rows, WIDE_THREADS), choose<WIDE_THREADS>, *selection);
+        WN_LAUNCH(cuda, wn_grid(rows, WIDE_THREADS), choose<WIDE_THREADS>, *selection, cuda->sampled_top_k);
 }

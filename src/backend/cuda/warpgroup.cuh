@@ -57,14 +57,16 @@ WN_DEVICE void wn_start_two_transposed(float sums[][WN_TILE_SUMS], const uint32_
                  : WN_OPERANDS, "r"((int)add));
 }
 
-/* sums[i] += left . (the tile i to the right of `right`), for the four tiles of a line. */
-WN_DEVICE void wn_start_four(float sums[][WN_TILE_SUMS], const uint32_t left[4], uint64_t right) {
-    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 "
+/* The same for four tiles, if TRANSPOSED. Otherwise they are the four of a line, from `right` on, as they are. */
+template <bool TRANSPOSED = false>
+WN_DEVICE void wn_start_four(float sums[][WN_TILE_SUMS], const uint32_t left[4], uint64_t right, bool add = true) {
+    asm volatile("{ .reg .pred add; setp.ne.b32 add, %37, 0;\n"
+                 "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 "
                  "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
                  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
-                 "{%32, %33, %34, %35}, %36, 1, 1, 1, 1;"
+                 "{%32, %33, %34, %35}, %36, add, 1, 1, %38; }"
                  : WN_SUMS(sums[0]), WN_SUMS(sums[1]), WN_SUMS(sums[2]), WN_SUMS(sums[3])
-                 : WN_OPERANDS);
+                 : WN_OPERANDS, "r"((int)add), "n"((int)!TRANSPOSED));
 }
 
 #undef WN_SUMS
