@@ -144,30 +144,33 @@ static int most_splits(const wn_attention *attention, int context) {
     return WN_MIN(WN_CEIL_DIV(cells, WN_BATCH_CELLS), (int)WN_MOST_SPLITS);
 }
 
-/* The position from which the rows of a prompt gather their cells. */
-static int sweep_limit(const wn_cuda *cuda, const wn_attention *attention, int context) {
+/* The position at which the rows of a prompt stop sweeping. */
+static int sweep_limit(const wn_cuda *cuda, const wn_attention *attention, bool pools, int context) {
+    enum { ADVANTAGE_OVER_POOLS = 2 };
     if (!attention->top) return context;
-    return cuda->masked_attention
-               ? WN_MIN(context, wn_sweep_advantage(cuda, attention) * attention->top * attention->block)
-               : 0;
+    int advantage = pools ? ADVANTAGE_OVER_POOLS : wn_sweep_advantage(cuda, attention);
+    return cuda->masked_attention ? WN_MIN(context, advantage * attention->top * attention->block) : 0;
 }
 
 void wn_cuda_attend(const wn_step *caller, const wn_attend_op *op) {
     wn_step step = *caller;
     wn_cuda *cuda = wn_cuda_of(step.backend);
     wn_attention attention = describe(&step, op);
-    bool tiled = cuda->tiled_attention && wn_tiles_fit(&attention);
+    bool tiled = cuda->tiled_attention && wn_tiles_fit(&attention), shares = tiled && step.kind == WN_STEP_PROMPT;
+    bool pools = shares && wn_pools_fit(cuda, &attention);
     int dim = op->kv.dim, splits = most_splits(&attention, step.context);
-    int limit = tiled && step.kind == WN_STEP_PROMPT ? sweep_limit(cuda, &attention, step.context) : 0;
+    int limit = shares ? sweep_limit(cuda, &attention, pools, step.context) : 0;
 
     /* A step takes what any smaller one would, wherever it starts. */
     size_t partials = (size_t)WN_MIN(step.rows, WN_DECODE_ROWS) * op->heads * splits,
            sweepers = WN_MIN(step.rows, limit);
     attention.sums = (float *)wn_scratch_take(&step, partials * dim * sizeof(float));
     attention.measures = (float2 *)wn_scratch_take(&step, partials * sizeof(float2));
-    __half *queries = (__half *)wn_scratch_take(&step, sweepers * op->heads * dim * sizeof(__half));
+    __half *queries =
+        (__half *)wn_scratch_take(&step, (pools ? step.rows : sweepers) * op->heads * dim * sizeof(__half));
     uint32_t *masks =
         (uint32_t *)wn_scratch_take(&step, attention.top ? sweepers * wn_mask_words(limit) * sizeof(uint32_t) : 0);
+    void *plans = wn_scratch_take(&step, pools ? wn_pooling_bytes(&attention, step.rows) : 0);
     if (!wn_step_proceed(&step)) return;
 
     if (step.rows <= WN_DECODE_ROWS) {
@@ -176,6 +179,7 @@ void wn_cuda_attend(const wn_step *caller, const wn_attend_op *op) {
         attention.first_row = WN_MIN(step.rows, limit - step.first_position);
         wn_attend_swept(cuda, &attention, attention.first_row, step.first_position, queries, masks);
     }
+    if (pools && !attention.splits) wn_attend_pooled(cuda, &attention, step.first_position + step.rows, queries, plans);
     if (tiled)
         wn_attend_gathered(cuda, &attention);
     else

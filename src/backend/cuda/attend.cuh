@@ -22,7 +22,9 @@ struct wn_attention {
     const int32_t *blocks;
     int top, block;
     float *out;
-    int first_row; /* earlier rows are another kernel's */
+    int first_row;         /* earlier rows are another kernel's */
+    const int32_t *pooled; /* optional; so is each team of rows from there on whose entry is not 0 */
+    int team_rows;
 
     int splits;       /* the most that any row has, or 0 if rows are not split */
     float *sums;      /* [rows][heads][splits][dim] */
@@ -120,6 +122,12 @@ void wn_attend_gathered(wn_cuda *cuda, const wn_attention *attention);
  * [rows][heads][dim], and if they list blocks for wn_mask_words of each. */
 void wn_attend_swept(wn_cuda *cuda, const wn_attention *attention, int rows, int first_position, __half *queries,
                      uint32_t *masks);
+
+/* Of a prompt's rows from `first_row` on, those that choose like their neighbours, which it marks in `pooled`. The
+ * caller provides scratch for all rows' queries, and wn_pooling_bytes more. */
+bool wn_pools_fit(const wn_cuda *cuda, const wn_attention *attention);
+size_t wn_pooling_bytes(const wn_attention *attention, int rows);
+void wn_attend_pooled(wn_cuda *cuda, wn_attention *attention, int end_position, __half *queries, void *scratch);
 
 /* How many cells a row sweeps in the time that it gathers one. */
 int wn_sweep_advantage(const wn_cuda *cuda, const wn_attention *attention);

@@ -21,7 +21,7 @@ struct wn_cuda {
     bool dependent_launch;
     /* The mixers' fast paths. */
     bool chunked_delta, tiled_scores, warpgroup_scores, sampled_top_k, tiled_attention, masked_attention,
-        warpgroup_attention;
+        pooled_attention, warpgroup_attention;
     bool tiled_latents, warpgroup_latents;
     struct wn_cuda_matrix *matrix;
 };

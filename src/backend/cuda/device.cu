@@ -155,6 +155,7 @@ static void describe(wn_cuda *cuda, const cudaDeviceProp *gpu, const wn_backend_
     cuda->warpgroup_scores = cuda->capability == 90 && !wn_switched_off(options, "warpgroup-scores");
     cuda->sampled_top_k = !wn_switched_off(options, "sampled-top-k");
     cuda->tiled_attention = !options->precise && !wn_switched_off(options, "tiled-attention");
+    cuda->pooled_attention = !wn_switched_off(options, "pooled-attention");
     cuda->masked_attention = !wn_switched_off(options, "masked-attention");
     cuda->warpgroup_attention = cuda->capability == 90 && !wn_switched_off(options, "warpgroup-attention");
     cuda->backend.precise = options->precise;
@@ -223,6 +224,7 @@ static const wn_switch switches[] = {
     {"sampled-top-k", "top-k by bisection, after a sample has thinned a long row, not by histograms (the same bytes)"},
     {"tiled-attention", "attention on tensor cores" ATTENTION_BOUND},
     {"masked-attention", "early rows of a prompt share all cells, and mask those they did not choose" ATTENTION_BOUND},
+    {"pooled-attention", "on Hopper, neighbouring rows of a prompt read the blocks they chose once" ATTENTION_BOUND},
     {"warpgroup-attention", "on Hopper, rows that share cells use wgmma, not mma.sync" ATTENTION_BOUND},
     WN_CUDA_MATRIX_SWITCHES,
     WN_CUDA_LATENT_SWITCHES,

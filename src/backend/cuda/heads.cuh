@@ -100,6 +100,23 @@ WN_DEVICE const float *wn_query(const wn_queries &queries, int row, int head) {
     return queries.values + ((size_t)row * queries.heads + head) * queries.stride;
 }
 
+/* A warp prepares COUNT heads of a row, or as many as are left, into their place in out[rows][heads][dim]. */
+template <int COUNT, typename T>
+WN_DEVICE void wn_write_queries(const wn_queries &queries, const wn_head &plan, int row, int first, T *out) {
+    wn_head heads[COUNT];
+    int dim = queries.prep.dim;
+#pragma unroll
+    for (int h = 0; h < COUNT; h++)
+        heads[h] = wn_load_head(queries.prep, wn_query(queries, row, min(first + h, queries.heads - 1)));
+#pragma unroll
+    for (int h = 0; h < COUNT; h++) {
+        float values[WN_HEAD_SLOTS];
+        wn_prepare_head(queries.prep, plan, heads[h], values);
+        if (first + h < queries.heads)
+            wn_store_head(out + ((size_t)row * queries.heads + first + h) * dim, dim, values);
+    }
+}
+
 /* Prepares the first `rows` rows into out[rows][heads][dim], of float or __half. */
 template <typename T> void wn_prepare_queries(wn_cuda *cuda, const wn_queries *queries, int rows, T *out);
 

@@ -37,26 +37,6 @@ WN_DEVICE unsigned present(scores from, int first) {
     return __funnelshift_lc(~0u, 0, max(from.count - first, 0));
 }
 
-/* A barrier for a block's first THREADS threads: its team, or all. */
-template <int THREADS> WN_DEVICE void meet(void) {
-    if (THREADS == TEAM)
-        wn_meet<TEAM>();
-    else
-        __syncthreads();
-}
-
-/* The sum over the threads before this one. It is a barrier. */
-template <int THREADS> WN_DEVICE unsigned scan(unsigned value, unsigned *total) {
-    __shared__ unsigned sums[WN_WARP];
-    unsigned within = wn_warp_scan(value);
-    meet<THREADS>();
-    if (wn_lane() == WN_WARP - 1) sums[wn_warp()] = within;
-    meet<THREADS>();
-    unsigned sum = wn_lane() < THREADS / WN_WARP ? sums[wn_lane()] : 0;
-    *total = __reduce_add_sync(WN_ALL_LANES, sum);
-    return __reduce_add_sync(WN_ALL_LANES, wn_lane() < wn_warp() ? sum : 0) + within - value;
-}
-
 /* How many scores, so far, lie above the lowest winner's and at it. */
 struct tally {
     int above, equal;
@@ -67,7 +47,7 @@ struct tally {
 template <int THREADS>
 WN_DEVICE void list_round(unsigned higher, unsigned level, int first, int room, const int32_t *ids, tally &so_far,
                           int32_t *chosen) {
-    unsigned total, before = scan<THREADS>(__popc(higher) | __popc(level) << 16, &total);
+    unsigned total, before = wn_block_scan<THREADS>(__popc(higher) | __popc(level) << 16, &total);
     if (room < 0) room = -room - (int)(total & 0xffff);
     int tie = so_far.equal + (int)(before >> 16), place = so_far.above + (int)(before & 0xffff) + min(tie, room);
     for (; level && tie < room; level &= level - 1, tie++) higher |= level & -level;
@@ -92,7 +72,7 @@ WN_DEVICE float bisect(const float held[HELD], int rank, int slack) {
         for (int i = 0; i < HELD; i++) reached[i % 2] += held[i] >= pivot ? 1.0f : 0.0f;
         unsigned count = __reduce_add_sync(WN_ALL_LANES, (unsigned)(reached[0] + reached[1]));
         if (wn_lane() == 0) ((unsigned *)&counts[bit % 2])[wn_warp()] = count;
-        meet<TEAM>();
+        wn_meet<TEAM>();
         uint4 each = counts[bit % 2];
         int spare = (int)(each.x + each.y + each.z + each.w) - rank;
         if (spare >= 0) key |= 1u << bit;
@@ -171,7 +151,8 @@ template <int THREADS> WN_DEVICE int list_survivors(scores from, float bound, sh
         for (int i = 0; i < 4; i++)
             own |= (__shfl_sync(WN_ALL_LANES, read, wn_lane() % 8 * 4 + i) >> wn_lane() / 8 * 8 & 0xff) << 8 * i;
         own &= present(from, first);
-        for (unsigned i = count + scan<THREADS>(__popc(own), &total); own && i < SHORTLIST; own &= own - 1, i++) {
+        for (unsigned i = count + wn_block_scan<THREADS>(__popc(own), &total); own && i < SHORTLIST;
+             own &= own - 1, i++) {
             list->places[i] = first + __ffs(own) - 1;
             wn_copy_word_async(&list->values[i], from.values + first + __ffs(own) - 1);
         }
@@ -207,7 +188,7 @@ template <int THREADS> WN_DEVICE cut refine(scores from, cut coarse, int shift, 
     int highest = BINS - 1 - OWN * threadIdx.x;
     unsigned sum = 0, total;
     for (int i = 0; i < OWN; i++) sum += bins[highest - i];
-    int room = coarse.room - (int)scan<THREADS>(sum, &total);
+    int room = coarse.room - (int)wn_block_scan<THREADS>(sum, &total);
     for (int i = 0; i < OWN && room > 0; room -= (int)bins[highest - i++]) {
         if (room <= (int)bins[highest - i]) fine = {coarse.prefix | (uint32_t)(highest - i) << shift, room};
     }
