@@ -7,8 +7,8 @@
 // clang-format off
 #define WN_CUDA_LATENT_SWITCHES                                                                                   \
     {"tiled-latents", "attention over latent rows on tensor cores (other bytes, within a relative 4.2e-4)"},      \
-    {"warpgroup-latents", "on Hopper, a prompt's latent attention uses wgmma, not mma.sync (other bytes, within " \
-                          "a relative 4.2e-4)"}
+    {"warpgroup-latents", "on Hopper, a prompt's latent attention uses wgmma, not mma.sync (the bytes may " \
+                          "differ, within a relative 4.2e-4)"}
 // clang-format on
 
 /* Fills in compress and attend_latents, once the stream exists. There is nothing to close. */
