@@ -6,6 +6,10 @@ target_sources(winnow_kernels PRIVATE ${cpu_op_sources})
 function(add_cpu_kernels isa primitives)
   add_library(winnow_${isa} OBJECT ${cpu_kernel_sources})
   target_compile_definitions(winnow_${isa} PRIVATE WN_ISA=${isa} WN_SIMD_${primitives})
+  # Unrolling multiplies the time to build, which is not worth it for code that is slow anyway.
+  if(WINNOW_SANITIZE OR primitives STREQUAL PORTABLE)
+    target_compile_definitions(winnow_${isa} PRIVATE WN_NO_UNROLLING)
+  endif()
   # Wide vectors pass only between inlined functions, so no calling convention is at stake.
   target_compile_options(winnow_${isa} PRIVATE -Wno-psabi ${ARGN})
   target_sources(winnow_kernels PRIVATE $<TARGET_OBJECTS:winnow_${isa}>)

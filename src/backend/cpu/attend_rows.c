@@ -65,7 +65,7 @@ typedef struct chunk {
 
 typedef struct reader {
     const rows_job *job;
-    const wn_row *row;
+    wn_row row;
     int head;
     cell_list list;
     rows_work work;
@@ -84,7 +84,7 @@ static void find_chunk(const reader *r, int first, int end, chunk *found) {
             run = WN_MIN(run, list->block - at % list->block);
         }
         run = WN_MIN(run, WN_PAGE_TOKENS - position % WN_PAGE_TOKENS);
-        const uint8_t *cell = wn_row_page(r->row, position) + wn_kv_cell(kv, r->head, position);
+        const uint8_t *cell = wn_row_page(&r->row, position) + wn_kv_cell(kv, r->head, position);
         for (; run > 0; run--, i++, cell += cell_bytes)
             found->positions[i] = position++, found->keys[i] = cell + kv->keys, found->values[i] = cell + kv->values;
     }
@@ -101,7 +101,7 @@ static wn_float_rows rows_of(const reader *r, const chunk *cells, size_t plane, 
     for (int i = 0; i < WN_SLAB; i++) widened[i] = r->work.widened + WN_MIN(i, cells->count - 1) * kv->dim;
     for (int i = 0; i < cells->count; i++) {
         for (int at = 0; at < kv->dim; at += 64) __builtin_prefetch((const uint8_t *)ahead[i] + at);
-        wn_load_cell(wn_kernels_of(r->job->step), kv, plane, r->row, r->head, cells->positions[i],
+        wn_load_cell(wn_kernels_of(r->job->step), kv, plane, &r->row, r->head, cells->positions[i],
                      r->work.widened + i * kv->dim);
     }
     return (wn_float_rows){WN_F32, cells->count, kv->dim, widened, widened};
@@ -138,7 +138,7 @@ static void attend_part(void *context, int item, int thread) {
     int size = part_size(job, &list), first = item % job->parts * size, end = WN_MIN(first + size, list.count);
     if (first >= end) return;
 
-    reader r = {job, wn_step_row(job->step, row), head, list, work_of(job, thread)};
+    reader r = {job, *wn_step_row(job->step, row), head, list, work_of(job, thread)};
     wn_partial sofar =
         wn_partial_at(job->partials ? job->partials + item * partial_floats(job) : r.work.partial, job->group, dim);
     memset(sofar.sums, 0, partial_floats(job) * sizeof(float));

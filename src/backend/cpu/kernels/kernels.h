@@ -133,6 +133,8 @@ typedef struct wn_cpu_kernels {
     void (*keep_larger)(const float *x, int count, float *out);
     /* Lists where x >= bar, for any count. Returns how many there are, or more than `room` if they do not fit. */
     int (*find_at_least)(const float *x, int count, float bar, int room, int32_t *places);
+    /* Where the best `top` are, ascending, for any count above that. The lower index wins a tie. */
+    void (*select_top)(const float *scores, int count, int top, int32_t *chosen);
 
     /* mixers.c */
     /* Raises *most to the largest of up to WN_SLAB scores, turns each into exp(score - *most), and sums them. */

@@ -16,8 +16,8 @@ wn_fill_kernels_fn FOR_ISA(wn_fill_blocks), FOR_ISA(wn_fill_q2_0), FOR_ISA(wn_fi
 
 /* Kernels are specialised by calling such functions with constants. */
 #define INLINE static inline __attribute__((always_inline))
-#ifdef WN_SIMD_PORTABLE
-#define UNROLL /* it would double the time to build, for machines that are slow anyway */
+#ifdef WN_NO_UNROLLING
+#define UNROLL
 #elif defined(__clang__)
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
