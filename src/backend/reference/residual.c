@@ -73,7 +73,7 @@ void wn_reference_mixing(const wn_manifold_read_op *op, const float *logits, flo
     double m[WN_MAX_STREAMS * (2 + WN_MAX_STREAMS)] = {0}, *c = m + 2 * streams;
     for (int i = 0; i < op->mixer.rows; i++) m[i] = (double)scales[WN_MIN(i / streams, 2)] * logits[i] + base[i];
     for (int i = 0; i < streams; i++) pre[i] = (float)(wn_sigmoid(m[i]) + op->floor);
-    if (op->mixer.rows == streams) return;
+    if (op->mixer.rows == streams || !mixing) return;
 
     for (double *line = c; line < c + cells; line += streams) {
         double most = line[0];

@@ -1,0 +1,44 @@
+"""Rollback switches: the docs list them all, and those that promise the same bytes give them."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+TABLE = dict(re.findall(r"^\| `([a-z0-9-]+)` \|.*\| (.*) \|$", (ROOT / "docs/switches.md").read_text(), re.MULTILINE))
+EXACT = {name for name, result in TABLE.items() if result == "The same bytes"}
+IDS = [(i * i + 11 * i) % 499 for i in range(6144)]
+
+
+@pytest.fixture(scope="module")
+def doctor(winnow):
+    return winnow("doctor").stdout
+
+
+def switches_in(text):
+    return set(re.findall(r"^    ([a-z0-9-]+) ", text, re.MULTILINE))
+
+
+def test_the_docs_list_every_switch(doctor):
+    assert {"trained-rounding", "packed-cache"} <= switches_in(doctor) <= set(TABLE)
+
+
+def assert_exact_switches_change_nothing(winnow, model, device, switches):
+    flags = ["--device", device, "--chunk", 4096, "--ctx", len(IDS), "--decode", 4]
+    want = winnow.logits(model, IDS, *flags, last=8)
+    assert switches
+    for switch in sorted(switches):
+        assert np.array_equal(want, winnow.logits(model, IDS, *flags, "--disable", switch, last=8)), switch
+
+
+def test_a_packed_cache_changes_nothing_on_the_cpu(winnow):
+    assert_exact_switches_change_nothing(winnow, "synth:deepseek-v4-tiny:q2", "cpu", {"packed-cache"})
+
+
+@pytest.mark.parametrize("model", ["synth:qwen3.8-mini:q2_0", "synth:deepseek-v4-mini:q2"])
+def test_exact_switches_change_nothing_on_cuda(winnow, doctor, model):
+    if not re.search(r"^cuda: (?!not available)", doctor, re.MULTILINE):
+        pytest.skip("there is no CUDA GPU, or this build has no CUDA")
+    assert_exact_switches_change_nothing(winnow, model, "cuda", switches_in(doctor) & EXACT)
