@@ -12,14 +12,21 @@ if(NOT CMAKE_CUDA_ARCHITECTURES)
   list(TRANSFORM architectures REPLACE "^90$" "90a")
   list(REMOVE_DUPLICATES architectures)
   if(NOT architectures)
-    set(architectures 80 90a 120)
+    set(architectures 80 90a)
+    if(NOT CMAKE_CUDA_COMPILER)
+      set(CMAKE_CUDA_COMPILER $ENV{CUDACXX})
+    endif()
+    execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE codes)
+    if(codes MATCHES sm_120) # from CUDA 12.8
+      list(APPEND architectures 120)
+    endif()
   endif()
   set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "The GPUs to build for")
 endif()
 
 set(CMAKE_CUDA_RUNTIME_LIBRARY None) # linked by name below, so that programs in C get it too
 enable_language(CUDA)
-find_package(CUDAToolkit 12.0 REQUIRED)
+find_package(CUDAToolkit 12.1 REQUIRED)
 set(CMAKE_CUDA_FLAGS_RELEASE "-O2")
 
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS src/backend/cuda/*.cu)

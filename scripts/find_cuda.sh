@@ -25,7 +25,7 @@ fi
 fault_of() {
     local release gpu codes driver
     release=$("$1" --version | sed -n 's/.*release \([0-9.]*[0-9]\).*/\1/p')
-    if ((${release%%.*} + 0 < 12)); then
+    if ((${release%%.*} + 0 < 12)) || [[ $release == 12.0 ]]; then
         echo "$1 is CUDA $release, which is too old"
         return
     fi
@@ -52,5 +52,5 @@ for candidate in "${candidates[@]}"; do
     first_fault=${first_fault:-$fault}
 done
 give_up "To use an NVIDIA GPU, winnow needs the CUDA toolkit, and ${first_fault:-nvcc was not found}.
-Install version 12 or later (12.8 or later for RTX 50 and other Blackwell cards), and a driver to match, from
+Install version 12.1 or later (12.8 or later for RTX 50 and other Blackwell cards), and a driver to match, from
 https://developer.nvidia.com/cuda-downloads; then run make again. CUDACXX can name an nvcc in another place."

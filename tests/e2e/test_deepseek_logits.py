@@ -58,7 +58,7 @@ def test_fast_with_the_trained_rounding(logits, pieces):
 
 @pytest.mark.parametrize("pieces", SOME_PIECES)
 def test_packed_and_unpacked_caches_agree(logits, pieces):
-    assert_within(logits("--disable", "packed-cache", *PIECES[pieces]), logits(*PIECES[pieces]), ROUNDED)
+    assert np.array_equal(logits("--disable", "packed-cache", *PIECES[pieces]), logits(*PIECES[pieces]))
 
 
 def distance(logits, name):

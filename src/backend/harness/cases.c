@@ -192,6 +192,9 @@ const char *const wn_further_cases[] = {
 
     /* Whole chunks. */
     "top_k prompt checked=7 ties",
+    "top_k prompt rows=512 checked=8 width={511|512|513|1025|1537|2048|2049|65537} {unique|ties|equal|bits|signs}",
+    "select_blocks prompt end=40000 checked=5 f16 " REAL_INDEX " ties",
+    "select_latents prompt end=40000 checked=3 packed fp4 heads=4 top=512 ties",
     "select_latents prompt end=9000 checked=3 packed fp4 heads=4 top=512 ties",
     "project prompt cols=512 out=256,48 types=Q4_K,BF16",
     "hyper_read prompt width=128 down=BF16 inject=BF16 write",

@@ -51,7 +51,7 @@ static inline float *wn_floats(wn_ref ref, size_t row, size_t width) {
 }
 
 static inline const wn_row *wn_step_row(const wn_step *step, int row) {
-    return (const wn_row *)wn_ref_pointer(step->row_table) + row;
+    return (const wn_row *)wn_pointer(step->row_table.buffer->address + step->row_table.offset) + row;
 }
 
 double wn_reference_dot(const float *a, const float *b, int count);
