@@ -146,7 +146,7 @@ static int most_splits(const wn_attention *attention, int context) {
 
 /* The position at which the rows of a prompt stop sweeping. */
 static int sweep_limit(const wn_cuda *cuda, const wn_attention *attention, bool pools, int context) {
-    enum { ADVANTAGE_OVER_POOLS = 2 };
+    enum { ADVANTAGE_OVER_POOLS = 3 };
     if (!attention->top) return context;
     int advantage = pools ? ADVANTAGE_OVER_POOLS : wn_sweep_advantage(cuda, attention);
     return cuda->masked_attention ? WN_MIN(context, advantage * attention->top * attention->block) : 0;
@@ -179,7 +179,7 @@ void wn_cuda_attend(const wn_step *caller, const wn_attend_op *op) {
         attention.first_row = WN_MIN(step.rows, limit - step.first_position);
         wn_attend_swept(cuda, &attention, attention.first_row, step.first_position, queries, masks);
     }
-    if (pools && !attention.splits) wn_attend_pooled(cuda, &attention, step.first_position + step.rows, queries, plans);
+    if (pools && !attention.splits) wn_attend_pooled(cuda, &attention, step.first_position, queries, plans);
     if (tiled)
         wn_attend_gathered(cuda, &attention);
     else

@@ -127,7 +127,7 @@ void wn_attend_swept(wn_cuda *cuda, const wn_attention *attention, int rows, int
  * caller provides scratch for all rows' queries, and wn_pooling_bytes more. */
 bool wn_pools_fit(const wn_cuda *cuda, const wn_attention *attention);
 size_t wn_pooling_bytes(const wn_attention *attention, int rows);
-void wn_attend_pooled(wn_cuda *cuda, wn_attention *attention, int end_position, __half *queries, void *scratch);
+void wn_attend_pooled(wn_cuda *cuda, wn_attention *attention, int first_position, __half *queries, void *scratch);
 
 /* How many cells a row sweeps in the time that it gathers one. */
 int wn_sweep_advantage(const wn_cuda *cuda, const wn_attention *attention);

@@ -157,11 +157,11 @@ static __global__ void __launch_bounds__(THREADS, 3) attend_gathered(wn_attentio
     gather_memory<DIM, INT8> *shared = wn_shared_as<gather_memory<DIM, INT8>>();
     const wn_kv_layout &kv = attention.kv;
     int row = attention.first_row + blockIdx.x;
+    wn_row at = attention.queries.rows.table[row];
     if (attention.pooled) {
         wn_await_inputs();
         if (attention.pooled[blockIdx.x / attention.team_rows]) return;
     }
-    wn_row at = attention.queries.rows.table[row];
     wn_cell_list list = wn_list_cells(attention, at.position);
     int start = blockIdx.y * list.split_slots, end = min(start + list.split_slots, list.count);
     if (start >= end) return;

@@ -25,24 +25,39 @@ struct team_plan {
 };
 
 struct pooling {
-    int team_rows, limit; /* the largest pool that pays */
-    int32_t *sizes;       /* of each team's pool, or 0 if it gathers */
+    int first_position, team_rows;
+    int limit;      /* the largest pool that pays for a whole team */
+    int32_t *sizes; /* of each team's pool, or 0 if it gathers */
     team_plan *plans;
     __half *queries;
 };
 
 /* ---- Planning: a block for each team ---- */
 
-/* Entry i of a row: a listed block or, after those, its tail. `cells` gets a bit for each cell that the row takes. */
-WN_DEVICE int list_entry(const wn_attention &attention, int row, int position, int i, uint32_t *cells) {
-    int visible = (position + 1) / BLOCK,
-        id = attention.blocks[(size_t)row * attention.top + min(i, attention.top - 1)];
-    if (i == attention.top) {
-        *cells = (1u << (position + 1) % BLOCK) - 1;
-        return visible;
+/* A thread's share of the blocks that a team's rows take: some of each row's list, and with the last the row's tail. */
+struct entries {
+    enum { LISTED = MOST_TOP / PLAN_THREADS, EACH = LISTED + 1, COUNT = MOST_TEAM_ROWS * EACH };
+    int ids[COUNT]; /* negative for none */
+};
+
+WN_DEVICE entries load_entries(const wn_attention &attention, int first, int rows, int position) {
+    entries own;
+#pragma unroll
+    for (int e = 0; e < own.COUNT; e++) {
+        int row = e / own.EACH, i = e % own.EACH * PLAN_THREADS + threadIdx.x;
+        if (e % own.EACH < own.LISTED)
+            own.ids[e] =
+                row < rows && i < attention.top ? attention.blocks[(size_t)(first + row) * attention.top + i] : -1;
     }
-    *cells = id >= 0 && id < visible ? (1u << BLOCK) - 1 : 0;
-    return id;
+#pragma unroll
+    for (int e = 0; e < own.COUNT; e++) {
+        int row = e / own.EACH, seen = position + row + 1;
+        if (e % own.EACH == own.LISTED)
+            own.ids[e] = threadIdx.x == 0 && row < rows && seen % BLOCK ? seen / BLOCK : -1;
+        else if (own.ids[e] >= seen / BLOCK)
+            own.ids[e] = -1;
+    }
+    return own;
 }
 
 /* Sets each word's `y` to the number of bits in the `x` of those before it, and returns the total. */
@@ -55,45 +70,52 @@ WN_DEVICE int rank_words(uint2 *words, int count) {
     return (int)total;
 }
 
+/* Writes the pool, and each row's mask over it. `position` is the first row's. */
+WN_DEVICE void write_plan(team_plan *plan, const entries &own, const uint2 *words, int rows, int position) {
+    enum { WORDS = MOST_POOL / STRETCH_BLOCKS };
+    __shared__ uint32_t masks[MOST_TEAM_ROWS * WORDS];
+    for (int i = threadIdx.x; i < rows * WORDS; i += PLAN_THREADS) masks[i] = 0;
+    __syncthreads();
+#pragma unroll
+    for (int e = 0; e < own.COUNT; e++) {
+        int row = e / own.EACH, id = own.ids[e];
+        if (id < 0) continue;
+        int rank = (int)words[id / 32].y + __popc(words[id / 32].x & ((1u << id % 32) - 1));
+        uint32_t cells = (1u << min(position + row + 1 - id * BLOCK, (int)BLOCK)) - 1;
+        plan->pool[rank] = id;
+        atomicOr(&masks[row * WORDS + rank / STRETCH_BLOCKS], cells << rank % STRETCH_BLOCKS * BLOCK);
+    }
+    __syncthreads();
+    for (int i = threadIdx.x; i < rows * WORDS; i += PLAN_THREADS) plan->masks[i / WORDS][i % WORDS] = masks[i];
+}
+
+/* A team that pools also gets its queries prepared. */
 static __global__ void __launch_bounds__(PLAN_THREADS, 2) plan_teams(wn_attention attention, pooling job) {
-    __shared__ uint32_t masks[MOST_TEAM_ROWS][MOST_POOL / STRETCH_BLOCKS];
+    enum { HEADS_A_WARP = 3 };
     uint2 *words = wn_shared_as<uint2>(); /* a bit for each block, and ranks */
     int first = attention.first_row + blockIdx.x * job.team_rows,
         rows = min(job.team_rows, attention.queries.rows.count - first);
-    int position = attention.queries.rows.table[first].position, count = (position + rows) / BLOCK / 32 + 1,
-        each = attention.top + 1;
-    for (int i = threadIdx.x; i < count; i += PLAN_THREADS) words[i].x = 0;
-    for (unsigned i = threadIdx.x; i < sizeof masks / sizeof(uint32_t); i += PLAN_THREADS) ((uint32_t *)masks)[i] = 0;
-    __syncthreads();
+    int position = job.first_position + first, count = (position + rows) / BLOCK / 32 + 1;
     wn_kernel_begin();
-#pragma unroll 4
-    for (int i = threadIdx.x; i < rows * each; i += PLAN_THREADS) {
-        uint32_t cells;
-        int id = list_entry(attention, first + i / each, position + i / each, i % each, &cells);
-        if (cells) atomicOr(&words[id / 32].x, 1u << id % 32);
+    entries own = load_entries(attention, first, rows, position);
+    for (int i = threadIdx.x; i < count; i += PLAN_THREADS) words[i].x = 0;
+    __syncthreads();
+#pragma unroll
+    for (int e = 0; e < own.COUNT; e++) {
+        if (own.ids[e] >= 0) atomicOr(&words[own.ids[e] / 32].x, 1u << own.ids[e] % 32);
     }
     __syncthreads();
     int size = rank_words(words, count);
-    if (threadIdx.x == 0) job.sizes[blockIdx.x] = size <= job.limit ? size : 0;
-    if (size > job.limit) return;
+    bool pays = size * job.team_rows <= job.limit * rows;
+    if (threadIdx.x == 0) job.sizes[blockIdx.x] = pays ? size : 0;
+    if (!pays) return;
 
-    team_plan *plan = job.plans + blockIdx.x;
-#pragma unroll 4
-    for (int i = threadIdx.x; i < rows * each; i += PLAN_THREADS) {
-        uint32_t cells;
-        int id = list_entry(attention, first + i / each, position + i / each, i % each, &cells);
-        if (!cells) continue;
-        int rank = (int)words[id / 32].y + __popc(words[id / 32].x & ((1u << id % 32) - 1));
-        plan->pool[rank] = id;
-        atomicOr(&masks[i / each][rank / STRETCH_BLOCKS], cells << rank % STRETCH_BLOCKS * BLOCK);
-    }
-    __syncthreads();
-    for (int i = threadIdx.x; i < rows * MOST_POOL / STRETCH_BLOCKS; i += PLAN_THREADS)
-        ((uint32_t *)plan->masks)[i] = ((uint32_t *)masks)[i];
-    for (int row = first; row < first + rows; row++) {
-        wn_head turn = wn_plan_head(attention.queries.prep, position + row - first);
-        for (int head = wn_warp() * 3; head < attention.queries.heads; head += PLAN_THREADS / WN_WARP * 3)
-            wn_write_queries<3>(attention.queries, turn, row, head, job.queries);
+    write_plan(job.plans + blockIdx.x, own, words, rows, position);
+    for (int row = 0; row < rows; row++) {
+        wn_head turn = wn_plan_head(attention.queries.prep, position + row);
+        for (int head = wn_warp() * HEADS_A_WARP; head < attention.queries.heads;
+             head += PLAN_THREADS / WN_WARP * HEADS_A_WARP)
+            wn_write_queries<HEADS_A_WARP>(attention.queries, turn, first + row, head, job.queries);
     }
 }
 
@@ -171,9 +193,10 @@ size_t wn_pooling_bytes(const wn_attention *attention, int rows) {
     return WN_CEIL_DIV(rows, TEAM_QUERIES / attention->group) * (sizeof(team_plan) + sizeof(int32_t));
 }
 
-void wn_attend_pooled(wn_cuda *cuda, wn_attention *attention, int end_position, __half *queries, void *scratch) {
+void wn_attend_pooled(wn_cuda *cuda, wn_attention *attention, int first_position, __half *queries, void *scratch) {
+    int end_position = first_position + attention->queries.rows.count;
     if (end_position / BLOCK > MOST_VISIBLE) return;
-    pooling job = {TEAM_QUERIES / attention->group, MOST_POOL * attention->top / MOST_TOP};
+    pooling job = {first_position, TEAM_QUERIES / attention->group, MOST_POOL * attention->top / MOST_TOP};
     int teams = WN_CEIL_DIV(attention->queries.rows.count - attention->first_row, job.team_rows);
     job.plans = (team_plan *)scratch, job.sizes = (int32_t *)(job.plans + teams), job.queries = queries;
     WN_LAUNCH(cuda, wn_grid(teams, PLAN_THREADS, (end_position / BLOCK / 32 + 1) * sizeof(uint2)), plan_teams,

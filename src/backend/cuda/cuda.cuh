@@ -20,7 +20,7 @@ struct wn_cuda {
     size_t shared_limit; /* the most shared memory that a block can have */
     bool dependent_launch;
     /* The mixers' fast paths. */
-    bool chunked_delta, tiled_scores, warpgroup_scores, sampled_top_k, tiled_attention, masked_attention,
+    bool chunked_delta, tiled_scores, warpgroup_scores, thinned_top_k, tiled_attention, masked_attention,
         pooled_attention, warpgroup_attention;
     bool tiled_latents, warpgroup_latents;
     struct wn_cuda_matrix *matrix;

@@ -153,7 +153,7 @@ static void describe(wn_cuda *cuda, const cudaDeviceProp *gpu, const wn_backend_
     cuda->chunked_delta = !options->precise && !wn_switched_off(options, "chunked-delta");
     cuda->tiled_scores = !options->precise && !wn_switched_off(options, "tiled-scores");
     cuda->warpgroup_scores = cuda->capability == 90 && !wn_switched_off(options, "warpgroup-scores");
-    cuda->sampled_top_k = !wn_switched_off(options, "sampled-top-k");
+    cuda->thinned_top_k = !wn_switched_off(options, "thinned-top-k");
     cuda->tiled_attention = !options->precise && !wn_switched_off(options, "tiled-attention");
     cuda->pooled_attention = !wn_switched_off(options, "pooled-attention");
     cuda->masked_attention = !wn_switched_off(options, "masked-attention");
@@ -221,7 +221,7 @@ static const wn_switch switches[] = {
     {"tiled-scores", "index scores on tensor cores (other bytes, within 1e-3 of the best)"},
     {"warpgroup-scores",
      "on Hopper, scores of latent keys use wgmma, not mma.sync (other bytes, within 6e-6 of the best)"},
-    {"sampled-top-k", "top-k by bisection, after a sample has thinned a long row, not by histograms (the same bytes)"},
+    {"thinned-top-k", "top-k thins a long row first, and bisects short ones (the same bytes)"},
     {"tiled-attention", "attention on tensor cores" ATTENTION_BOUND},
     {"masked-attention", "early rows of a prompt share all cells, and mask those they did not choose" ATTENTION_BOUND},
     {"pooled-attention", "on Hopper, neighbouring rows of a prompt read the blocks they chose once" ATTENTION_BOUND},

@@ -40,10 +40,9 @@ WN_DEVICE int wn_grid_warp(void) {
     return blockIdx.x * (blockDim.x / WN_WARP) + wn_warp();
 }
 
-/* A barrier for THREADS threads of a block, whose warps may reach it from different places. A small team and
- * a large block that holds it have separate ones. */
+/* A barrier for a block of THREADS, whose warps may reach it from different places. */
 template <int THREADS> WN_DEVICE void wn_meet(void) {
-    asm volatile("bar.sync %0, %1;" ::"n"(THREADS > 256 ? 2 : 1), "n"(THREADS) : "memory");
+    asm volatile("barrier.sync 1, %0;" ::"n"(THREADS) : "memory");
 }
 
 /* wn_copy_async for four aligned bytes. */
@@ -136,13 +135,13 @@ template <typename T> WN_DEVICE T wn_warp_scan(T value) {
     return value;
 }
 
-/* The sum over the threads before this one, among a block's first THREADS. They meet in it. */
+/* The sum over the threads before this one, in a block of THREADS. It is a barrier. */
 template <int THREADS> WN_DEVICE unsigned wn_block_scan(unsigned value, unsigned *total) {
     __shared__ unsigned sums[WN_WARP];
     unsigned within = wn_warp_scan(value);
-    wn_meet<THREADS>();
+    __syncthreads();
     if (wn_lane() == WN_WARP - 1) sums[wn_warp()] = within;
-    wn_meet<THREADS>();
+    __syncthreads();
     unsigned sum = wn_lane() < THREADS / WN_WARP ? sums[wn_lane()] : 0;
     *total = __reduce_add_sync(WN_ALL_LANES, sum);
     return __reduce_add_sync(WN_ALL_LANES, wn_lane() < wn_warp() ? sum : 0) + within - value;

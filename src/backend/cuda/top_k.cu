@@ -1,15 +1,16 @@
 /* Exact top-k, with a block of threads for each row. Every step keeps the order of the places, so the lower one wins a
  * tie and the result ascends. A NaN counts as minus infinity.
  *
- * Up to 2,048 scores fit in the registers of four warps, which find the lowest winner by bisection. A longer row is
- * read once, to list the scores that reach a bound which a sample suggests. If those are too few or too many, and as
- * the baseline, three histograms of the whole row find the lowest winner instead. */
+ * Three histograms, each within one bin of the last, find the lowest winner: that alone is the baseline. A long row
+ * is thinned first to the scores that reach a bound, which a sample or the first histogram gives. Where there are many
+ * rows, four warps instead keep up to 2,048 scores in registers and bisect, which is less work but takes longer. */
 #include "backend/cuda/select.cuh"
 
-enum { TEAM = 128, HELD = 16, SHORTLIST = TEAM * HELD, WIDE_THREADS = 1024, BINS = 2048 };
+enum { NARROW = 128, HELD = 16, SHORTLIST = NARROW * HELD, WIDE = 1024, BIN_BITS = 11, BINS = 1 << BIN_BITS };
 
 struct scores {
     const float *values;
+    const int32_t *ids; /* without them, a score's id is its place */
     int count;
 };
 
@@ -24,12 +25,22 @@ WN_DEVICE float score_of(uint32_t key) {
     return __uint_as_float(key >> 31 ? key ^ 0x80000000u : ~max(key, lowest));
 }
 
-/* The four scores from a multiple of four on. Past the end they are anything. */
-WN_DEVICE float4 load_scores(scores from, int first) {
-    const float *at = from.values + (first < from.count ? first : 0);
-    if ((uintptr_t)from.values % sizeof(float4) == 0) return wn_load4(at);
-    int last = from.count - 1 - (int)(at - from.values);
-    return {at[0], at[min(1, last)], at[min(2, last)], at[min(3, last)]};
+/* Fours of scores from `first` on: the two of a pair are `near` apart, and pairs `far`, all multiples of four. Past the
+ * end they are anything. */
+template <int COUNT> WN_DEVICE void load_several(scores from, int first, int near, int far, float4 (&fours)[COUNT]) {
+    int last = from.count - 1;
+    if ((uintptr_t)from.values % sizeof(float4) == 0) {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            fours[i] = wn_load4(from.values + min(first + i / 2 * far + i % 2 * near, last & ~3));
+        return;
+    }
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        int at = first + i / 2 * far + i % 2 * near;
+        fours[i] = {from.values[min(at, last)], from.values[min(at + 1, last)], from.values[min(at + 2, last)],
+                    from.values[min(at + 3, last)]};
+    }
 }
 
 /* A bit for each of the 32 places from `first` on that holds a score. */
@@ -58,23 +69,25 @@ WN_DEVICE void list_round(unsigned higher, unsigned level, int first, int room, 
     so_far.above += (int)(total & 0xffff), so_far.equal += (int)(total >> 16);
 }
 
-/* ---- In the team's registers ---- */
+/* ---- In registers ---- */
 
 /* A score that `rank` to `rank + slack` of those held reach or, if ties allow none, the one of that rank. A NaN here
  * marks an empty place. */
-WN_DEVICE float bisect(const float held[HELD], int rank, int slack) {
-    __shared__ uint4 counts[2]; /* a word for each warp */
+template <int THREADS> WN_DEVICE float bisect(const float *held, int rank, int slack) {
+    __shared__ __align__(16) unsigned counts[2][THREADS / WN_WARP];
     uint32_t key = 0;
 #pragma unroll 2
     for (int bit = 31; bit >= 0; bit--) {
         float pivot = score_of(key | 1u << bit), reached[2] = {};
 #pragma unroll
-        for (int i = 0; i < HELD; i++) reached[i % 2] += held[i] >= pivot ? 1.0f : 0.0f;
+        for (int i = 0; i < SHORTLIST / THREADS; i++) reached[i % 2] += held[i] >= pivot ? 1.0f : 0.0f;
         unsigned count = __reduce_add_sync(WN_ALL_LANES, (unsigned)(reached[0] + reached[1]));
-        if (wn_lane() == 0) ((unsigned *)&counts[bit % 2])[wn_warp()] = count;
-        wn_meet<TEAM>();
-        uint4 each = counts[bit % 2];
-        int spare = (int)(each.x + each.y + each.z + each.w) - rank;
+        unsigned *each = counts[bit % 2];
+        if (wn_lane() == 0) each[wn_warp()] = count;
+        __syncthreads();
+        count = THREADS == NARROW ? each[0] + each[1] + each[2] + each[3]
+                                  : __reduce_add_sync(WN_ALL_LANES, each[wn_lane()]);
+        int spare = (int)count - rank;
         if (spare >= 0) key |= 1u << bit;
         if (spare >= 0 && spare <= slack) break;
     }
@@ -82,43 +95,41 @@ WN_DEVICE float bisect(const float held[HELD], int rank, int slack) {
 }
 
 /* For at least `top` and at most SHORTLIST scores. */
-WN_DEVICE void choose_held(scores from, const int32_t *ids, int top, int32_t *chosen) {
+WN_DEVICE void choose_held(scores from, int top, int32_t *chosen) {
     int first = HELD * threadIdx.x;
+    float4 fours[HELD / 4];
     float held[HELD];
+    load_several(from, first, 4, 8, fours);
 #pragma unroll
-    for (int i = 0; i < HELD; i += 4) {
-        float4 four = load_scores(from, first + i);
-        held[i] = four.x, held[i + 1] = four.y, held[i + 2] = four.z, held[i + 3] = four.w;
-    }
-#pragma unroll
-    for (int i = 0; i < HELD; i++) held[i] = first + i < from.count ? fmaxf(held[i], -INFINITY) : NAN;
-    float lowest = bisect(held, top, 0);
+    for (int i = 0; i < HELD; i++) held[i] = first + i < from.count ? fmaxf(((const float *)fours)[i], -INFINITY) : NAN;
+    float lowest = bisect<NARROW>(held, top, 0);
     unsigned higher = 0, level = 0;
 #pragma unroll
     for (int i = 0; i < HELD; i++) higher |= (held[i] > lowest) << i, level |= (held[i] == lowest) << i;
     tally so_far = {};
-    list_round<TEAM>(higher, level, first, -top, ids, so_far, chosen);
+    list_round<NARROW>(higher, level, first, -top, from.ids, so_far, chosen);
 }
 
 /* ---- From a sample ---- */
 
 /* A score that most likely a little over twice `top` of a long row reach, and nearly surely `top`. It samples at least
  * a 32nd of the row, in fours that share a read of memory. Where that is more than fits, a place keeps its greatest. */
-WN_DEVICE float guess_bound(scores from, int top) {
+template <int THREADS> WN_DEVICE float guess_bound(scores from, int top) {
+    enum { OWN = SHORTLIST / THREADS };
     int layers = WN_CEIL_DIV(from.count, 32 * SHORTLIST), fours = layers * SHORTLIST / 4;
-    float apart = (float)from.count / (float)fours, held[HELD];
+    float apart = (float)from.count / (float)fours, held[OWN];
     int within = min((int)apart / 4, 5) * (threadIdx.x % 4);
 #pragma unroll
-    for (int i = 0; i < HELD; i++) held[i] = -INFINITY;
+    for (int i = 0; i < OWN; i++) held[i] = -INFINITY;
     for (int first = threadIdx.x / 4; first < fours; first += SHORTLIST / 4) {
 #pragma unroll
-        for (int i = 0; i < HELD; i++)
-            held[i] =
-                fmaxf(held[i], from.values[min((int)((float)(first + i * TEAM / 4) * apart) + within, from.count - 1)]);
+        for (int i = 0; i < OWN; i++)
+            held[i] = fmaxf(held[i],
+                            from.values[min((int)((float)(first + i * THREADS / 4) * apart) + within, from.count - 1)]);
     }
     float expected = (float)top * 4 / apart; /* winners in the sample */
     int rank = (int)(expected + 4 * sqrtf(expected)) + 3;
-    return bisect(held, rank, rank / 8);
+    return bisect<THREADS>(held, rank, rank / 8);
 }
 
 struct shortlist {
@@ -126,21 +137,14 @@ struct shortlist {
     int32_t places[SHORTLIST];
 };
 
-/* Lists the scores that reach `bound`, as far as they fit, and counts them. A warp reads 1,024 in whole lines, and its
- * lanes then trade bits so that each has those of 32 adjacent scores. */
-template <int THREADS> WN_DEVICE int list_survivors(scores from, float bound, shortlist *list) {
+/* The scores that reach `bound`, in `list`; or all as they were, if those are too few or too many. A warp reads 1,024
+ * in whole lines, and its lanes then trade bits so that each has those of 32 adjacent scores. */
+template <int THREADS> WN_DEVICE scores thin_out(scores from, float bound, int top, shortlist *list) {
     unsigned count = 0;
     for (int start = 0; start < from.count && count <= SHORTLIST; start += 32 * THREADS) {
         float4 loaded[8];
-        int lane_start = start + 1024 * wn_warp() + 8 * wn_lane(), first = start + 32 * threadIdx.x;
-        if ((uintptr_t)from.values % sizeof(float4) == 0) {
-#pragma unroll
-            for (int i = 0; i < 8; i++)
-                loaded[i] = wn_load4(from.values + min(lane_start + i / 2 * 256 + i % 2 * 4, (from.count - 1) & ~3));
-        } else {
-#pragma unroll
-            for (int i = 0; i < 8; i++) loaded[i] = load_scores(from, lane_start + i / 2 * 256 + i % 2 * 4);
-        }
+        int first = start + 32 * threadIdx.x;
+        load_several(from, start + 1024 * wn_warp() + 8 * wn_lane(), 4, 256, loaded);
         unsigned read = 0, own = 0, total;
 #pragma unroll
         for (int i = 0; i < 8; i++)
@@ -161,7 +165,7 @@ template <int THREADS> WN_DEVICE int list_survivors(scores from, float bound, sh
     wn_copy_commit();
     wn_copy_wait<0>();
     __syncthreads();
-    return (int)count;
+    return (int)count >= top && count <= SHORTLIST ? scores{list->values, list->places, (int)count} : from;
 }
 
 /* ---- By histograms ---- */
@@ -169,83 +173,106 @@ template <int THREADS> WN_DEVICE int list_survivors(scores from, float bound, sh
 /* The keys that share their high bits with the lowest winner's. */
 struct cut {
     uint32_t prefix;
-    int room; /* how many of them win */
+    int size, room; /* how many there are, and how many of them win */
 };
 
-/* Finds `bits` more bits of the lowest winner, down to bit `shift`. */
+/* Keys outside the cut go to a spare bin, which costs less than a branch: the hardware adds up a warp's increments of
+ * one address at once. */
+template <int THREADS> WN_DEVICE void count_keys(scores from, uint32_t prefix, int shift, int bits, unsigned *bins) {
+    enum { BATCH = 4 };
+    for (int first = 4 * threadIdx.x; first < from.count; first += 4 * THREADS * BATCH) {
+        float4 loaded[BATCH];
+        load_several(from, first, 4 * THREADS, 8 * THREADS, loaded);
+#pragma unroll
+        for (int b = 0; b < BATCH; b++) {
+            float four[4] = {loaded[b].x, loaded[b].y, loaded[b].z, loaded[b].w};
+            int left = from.count - first - 4 * THREADS * b;
+            if (left <= 0) break;
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                uint32_t bin = (key_of(four[i]) ^ prefix) >> shift;
+                atomicAdd(&bins[i < left && bin < 1u << bits ? bin : BINS], 1);
+            }
+        }
+    }
+}
+
+/* Finds `bits` more bits of the lowest winner, down to bit `shift`. `bins` is zeros before and after. */
 template <int THREADS> WN_DEVICE cut refine(scores from, cut coarse, int shift, int bits, unsigned *bins) {
     enum { OWN = BINS / THREADS };
     __shared__ cut fine;
-    for (int i = threadIdx.x; i < BINS; i += THREADS) bins[i] = 0;
-    __syncthreads();
-#pragma unroll 4
-    for (int i = threadIdx.x; i < from.count; i += THREADS) {
-        uint32_t bin = (key_of(from.values[i]) ^ coarse.prefix) >> shift;
-        if (bin >> bits == 0) atomicAdd(&bins[bin], 1);
-    }
+    count_keys<THREADS>(from, coarse.prefix, shift, bits, bins);
     __syncthreads();
 
     int highest = BINS - 1 - OWN * threadIdx.x;
-    unsigned sum = 0, total;
-    for (int i = 0; i < OWN; i++) sum += bins[highest - i];
+    unsigned sizes[OWN], sum = 0, total;
+#pragma unroll
+    for (int i = 0; i < OWN; i++) sum += sizes[i] = bins[highest - i], bins[highest - i] = 0;
     int room = coarse.room - (int)wn_block_scan<THREADS>(sum, &total);
-    for (int i = 0; i < OWN && room > 0; room -= (int)bins[highest - i++]) {
-        if (room <= (int)bins[highest - i]) fine = {coarse.prefix | (uint32_t)(highest - i) << shift, room};
+#pragma unroll
+    for (int i = 0; i < OWN; i++) {
+        if (room > 0 && room <= (int)sizes[i])
+            fine = {coarse.prefix | (uint32_t)(highest - i) << shift, (int)sizes[i], room};
+        room -= (int)sizes[i];
     }
     __syncthreads();
     return fine;
 }
 
-template <int THREADS> WN_DEVICE void choose_by_histograms(scores from, int top, unsigned *bins, int32_t *chosen) {
-    cut lowest = {0, top};
-#pragma unroll 1
-    for (int end = 32; end > 0; end -= 11) lowest = refine<THREADS>(from, lowest, max(end - 11, 0), min(end, 11), bins);
+template <int THREADS> WN_DEVICE void list_winners(scores from, cut lowest, int32_t *chosen) {
     tally so_far = {};
-    for (int first = 4 * threadIdx.x; first - 4 * (int)threadIdx.x < from.count; first += 4 * THREADS) {
-        float4 four = load_scores(from, first);
-        uint32_t keys[4] = {key_of(four.x), key_of(four.y), key_of(four.z), key_of(four.w)};
+    for (int start = 0; start < from.count; start += 4 * THREADS) {
+        int first = start + 4 * threadIdx.x;
+        float4 four[1];
+        load_several(from, first, 0, 0, four);
+        uint32_t keys[4] = {key_of(four[0].x), key_of(four[0].y), key_of(four[0].z), key_of(four[0].w)};
         unsigned higher = 0, level = 0, real = present(from, first);
 #pragma unroll
         for (int i = 0; i < 4; i++) higher |= (keys[i] > lowest.prefix) << i, level |= (keys[i] == lowest.prefix) << i;
-        list_round<THREADS>(higher & real, level & real, first, lowest.room, NULL, so_far, chosen);
+        list_round<THREADS>(higher & real, level & real, first, lowest.room, from.ids, so_far, chosen);
     }
 }
 
+/* Given a `list`, a long row moves there once few enough of its scores are left. */
 template <int THREADS>
-static __global__ void __launch_bounds__(THREADS, THREADS == TEAM ? 8 : 1)
-    choose(wn_selection selection, bool bisecting) {
-    __shared__ __align__(16) union {
-        shortlist list;
-        unsigned bins[BINS];
-    } shared;
-    __shared__ float bound;
+WN_DEVICE void choose_by_histograms(scores from, int top, unsigned *bins, shortlist *list, int32_t *chosen) {
+    cut lowest = {0, from.count, top};
+#pragma unroll 1
+    for (int end = 32; end > 0 && lowest.size > lowest.room; end -= BIN_BITS) {
+        lowest = refine<THREADS>(from, lowest, max(end - BIN_BITS, 0), min(end, (int)BIN_BITS), bins);
+        if (list && from.count > 2 * SHORTLIST && top - lowest.room + lowest.size <= SHORTLIST)
+            from = thin_out<THREADS>(from, score_of(lowest.prefix), top, list);
+    }
+    list_winners<THREADS>(from, lowest, chosen);
+}
+
+template <int THREADS>
+static __global__ void __launch_bounds__(THREADS, THREADS == NARROW ? 8 : 1)
+    choose(wn_selection selection, bool thinning) {
+    __shared__ __align__(16) shortlist list;
+    __shared__ unsigned bins[BINS + 1];
     int row = blockIdx.x, top = selection.top;
-    scores from = {selection.scores + (size_t)row * selection.stride, wn_visible_blocks(selection, row)};
+    scores from = {selection.scores + (size_t)row * selection.stride, NULL, wn_visible_blocks(selection, row)};
     int32_t *chosen = selection.chosen + (size_t)row * top;
-    const int32_t *ids = NULL;
     wn_kernel_begin();
     if (from.count <= top) {
         for (int i = threadIdx.x; i < top; i += THREADS) chosen[i] = i < from.count ? i : -1;
         return;
     }
-    if (bisecting && from.count > SHORTLIST) {
-        float guess = threadIdx.x < TEAM ? guess_bound(from, top) : 0;
-        if (threadIdx.x == 0) bound = guess;
-        __syncthreads();
-        int count = list_survivors<THREADS>(from, bound, &shared.list);
-        if (count >= top && count <= SHORTLIST) from = {shared.list.values, count}, ids = shared.list.places;
-    }
-    if (!bisecting || from.count > SHORTLIST)
-        choose_by_histograms<THREADS>(from, top, shared.bins, chosen);
-    else if (threadIdx.x < TEAM)
-        choose_held(from, ids, top, chosen);
+    /* Many threads make a histogram of a middling row sooner than they can rank a sample. */
+    if (thinning && from.count > (THREADS == NARROW ? 1 : 16) * SHORTLIST)
+        from = thin_out<THREADS>(from, guess_bound<THREADS>(from, top), top, &list);
+    if (THREADS == NARROW && thinning && from.count <= SHORTLIST) return choose_held(from, top, chosen);
+    for (int i = threadIdx.x; i < BINS; i += THREADS) bins[i] = 0;
+    __syncthreads();
+    choose_by_histograms<THREADS>(from, top, bins, thinning ? &list : NULL, chosen);
 }
 
-/* A row gets many threads only if it may be long, and there are too few rows to fill the GPU otherwise. */
+/* A row gets many threads if there are too few rows to fill the GPU otherwise. */
 void wn_top_k(wn_cuda *cuda, const wn_selection *selection) {
     int rows = selection->rows.count;
-    if (rows > 3 * cuda->multiprocessors || selection->stride <= SHORTLIST)
-        WN_LAUNCH(cuda, wn_grid(rows, TEAM), choose<TEAM>, *selection, cuda->sampled_top_k);
+    if (rows > 3 * cuda->multiprocessors)
+        WN_LAUNCH(cuda, wn_grid(rows, NARROW), choose<NARROW>, *selection, cuda->thinned_top_k);
     else
-        WN_LAUNCH(cuda, wn_grid(rows, WIDE_THREADS), choose<WIDE_THREADS>, *selection, cuda->sampled_top_k);
+        WN_LAUNCH(cuda, wn_grid(rows, WIDE), choose<WIDE>, *selection, cuda->thinned_top_k);
 }
