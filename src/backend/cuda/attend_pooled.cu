@@ -184,9 +184,9 @@ static __global__ void __launch_bounds__(THREADS, 2) attend_pooled(wn_attention 
 }
 
 bool wn_pools_fit(const wn_cuda *cuda, const wn_attention *attention) {
-    return cuda->pooled_attention && cuda->warpgroup_attention && attention->kv.type == WN_CACHE_F16 &&
-           attention->kv.dim == DIM && attention->top && attention->top <= MOST_TOP && attention->block == BLOCK &&
-           attention->group * MOST_TEAM_ROWS >= TEAM_QUERIES;
+    return cuda->pooled_attention && cuda->warpgroup_attention && sizeof(pool_memory) <= cuda->shared_limit &&
+           attention->kv.type == WN_CACHE_F16 && attention->kv.dim == DIM && attention->top &&
+           attention->top <= MOST_TOP && attention->block == BLOCK && attention->group * MOST_TEAM_ROWS >= TEAM_QUERIES;
 }
 
 size_t wn_pooling_bytes(const wn_attention *attention, int rows) {

@@ -6,7 +6,7 @@
 #include "backend/cuda/matrix/matrix.cuh"
 #include "backend/cuda/mixers.cuh"
 
-enum { OLDEST_CAPABILITY = 80, PREFERRED_CHUNK = 8192 };
+enum { OLDEST_CAPABILITY = 80, PREFERRED_CHUNK = 8192, CONSUMER_SHARED_BYTES = 99 << 10 };
 
 /* ---- Memory ---- */
 
@@ -150,6 +150,8 @@ static void describe(wn_cuda *cuda, const cudaDeviceProp *gpu, const wn_backend_
     cuda->multiprocessors = gpu->multiProcessorCount;
     cuda->capability = gpu->major * 10 + gpu->minor;
     cuda->shared_limit = gpu->sharedMemPerBlockOptin;
+    if (wn_switched_off(options, "large-shared"))
+        cuda->shared_limit = WN_MIN(cuda->shared_limit, (size_t)CONSUMER_SHARED_BYTES);
     cuda->chunked_delta = !options->precise && !wn_switched_off(options, "chunked-delta");
     cuda->tiled_scores = !options->precise && !wn_switched_off(options, "tiled-scores");
     cuda->warpgroup_scores = cuda->capability == 90 && !wn_switched_off(options, "warpgroup-scores");
@@ -217,6 +219,8 @@ static wn_backend *open_cuda(const wn_backend_options *options, winnow_error *er
 
 static const wn_switch switches[] = {
     {"dependent-launch", "start each kernel while the one before it ends, from sm_90 on (the same bytes)"},
+    {"large-shared",
+     "use more than the 99 KB of shared memory that consumer cards have (other bytes, within each op's bound)"},
     {"chunked-delta", "a prompt's delta rule on tensor cores, 64 rows at a time (other bytes, within a relative 1e-2)"},
     {"tiled-scores", "index scores on tensor cores (other bytes, within 1e-3 of the best)"},
     {"warpgroup-scores",

@@ -323,6 +323,7 @@ static __global__ void __launch_bounds__(THREADS, 1) attend_latents_by_warpgroup
 
 /* Built for any target but sm_90a, the kernel is empty, and so has too few registers to hold its sums. */
 bool wn_has_latent_warpgroups(wn_cuda *cuda) {
+    if (sizeof(warpgroup_memory) > cuda->shared_limit) return false;
     cudaFuncAttributes attributes;
     return wn_cuda_check(cuda, cudaFuncGetAttributes(&attributes, attend_latents_by_warpgroups), "finding a kernel") &&
            attributes.numRegs > WN_HALF_TILES * WN_TILE_SUMS;
