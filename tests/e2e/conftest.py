@@ -51,3 +51,11 @@ def shared():
     if not folder.is_dir():
         pytest.skip(f"there is no reference data in {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def cuda(winnow):
+    command = [winnow.program, "info", "-m", "synth:qwen3.8-tiny:q2_0", "--device", "cuda"]
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
+    if run.returncode != 0:
+        pytest.skip(run.stderr.strip())

@@ -18,6 +18,11 @@ PLAIN = ("--disable", "trained-rounding")
 ROUNDED = (2.4e-2, 3.2e-2)
 FAST = (1e-2, 2e-2)
 
+# The CPU multiplies this model's float weights in float32, and CUDA in bf16, which tips more steps and choices. These
+# are 1.5 times the errors of the reference ops when they round both sides of each product to bf16.
+BF16_FAST = (1e-2, 4.7e-2)
+BF16_ROUNDED = (8.2e-2, 2.1e-1)
+
 PIECES = {
     "whole": [],
     "chunks that cut blocks": ["--chunk", 37],
@@ -48,12 +53,18 @@ def test_precise_with_the_trained_rounding(logits, pieces):
 
 @pytest.mark.parametrize("pieces", SOME_PIECES)
 def test_fast(logits, pieces):
-    assert_within(logits(*PLAIN, *PIECES[pieces]), RECORDED["plain"], FAST)
+    assert_within(logits("--device", "cpu", *PLAIN, *PIECES[pieces]), RECORDED["plain"], FAST)
 
 
 @pytest.mark.parametrize("pieces", SOME_PIECES)
 def test_fast_with_the_trained_rounding(logits, pieces):
-    assert_within(logits(*PIECES[pieces]), RECORDED["rounded"], ROUNDED)
+    assert_within(logits("--device", "cpu", *PIECES[pieces]), RECORDED["rounded"], ROUNDED)
+
+
+@pytest.mark.parametrize("pieces", SOME_PIECES)
+def test_fast_on_cuda(cuda, logits, pieces):
+    assert_within(logits("--device", "cuda", *PLAIN, *PIECES[pieces]), RECORDED["plain"], BF16_FAST)
+    assert_within(logits("--device", "cuda", *PIECES[pieces]), RECORDED["rounded"], BF16_ROUNDED)
 
 
 @pytest.mark.parametrize("pieces", SOME_PIECES)

@@ -38,7 +38,5 @@ def test_a_packed_cache_changes_nothing_on_the_cpu(winnow):
 
 
 @pytest.mark.parametrize("model", ["synth:qwen3.8-mini:q2_0", "synth:deepseek-v4-mini:q2"])
-def test_exact_switches_change_nothing_on_cuda(winnow, doctor, model):
-    if not re.search(r"^cuda: (?!not available)", doctor, re.MULTILINE):
-        pytest.skip("there is no CUDA GPU, or this build has no CUDA")
+def test_exact_switches_change_nothing_on_cuda(winnow, cuda, doctor, model):
     assert_exact_switches_change_nothing(winnow, model, "cuda", switches_in(doctor) & EXACT)
