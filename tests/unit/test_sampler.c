@@ -54,9 +54,15 @@ static void check_shares(const winnow_sampling *sampling, const float *logits) {
 static void draws_follow_the_filtered_distribution(void **state) {
     (void)state;
     static const winnow_sampling cases[] = {
-        {1, 0, 1, 0, 0, 0, 1, 1},       {0.6f, 20, 1, 0, 0, 0, 1, 2},    {1, 20, 0.8f, 0, 0, 0, 1, 3},
-        {1.5f, 0, 0.7f, 0, 0, 0, 1, 4}, {1, 0, 1, 0.05f, 0, 0, 1, 5},    {2, 100, 0.9f, 0.2f, 0, 0, 1, 6},
-        {1, 0, 0, 0, 0, 0, 1, 7},       {1, 1000, 0.95f, 1, 0, 0, 1, 8}, {1e-5f, 0, 1, 0, 0, 0, 1, 9},
+        {.temperature = 1, .top_p = 1, .repeat_penalty = 1, .seed = 1},
+        {.temperature = 0.6f, .top_k = 20, .top_p = 1, .repeat_penalty = 1, .seed = 2},
+        {.temperature = 1, .top_k = 20, .top_p = 0.8f, .repeat_penalty = 1, .seed = 3},
+        {.temperature = 1.5f, .top_p = 0.7f, .repeat_penalty = 1, .seed = 4},
+        {.temperature = 1, .top_p = 1, .min_p = 0.05f, .repeat_penalty = 1, .seed = 5},
+        {.temperature = 2, .top_k = 100, .top_p = 0.9f, .min_p = 0.2f, .repeat_penalty = 1, .seed = 6},
+        {.temperature = 1, .repeat_penalty = 1, .seed = 7},
+        {.temperature = 1, .top_k = 1000, .top_p = 0.95f, .min_p = 1, .repeat_penalty = 1, .seed = 8},
+        {.temperature = 1e-5f, .top_p = 1, .repeat_penalty = 1, .seed = 9},
     };
     float smooth[SIZE], tied[SIZE];
     for (int i = 0; i < SIZE; i++) {
@@ -100,7 +106,10 @@ static void the_likeliest_is_the_first_of_equals(void **state) {
 
 /* Token 0 is in the prompt, and token 1 was generated twice. */
 static winnow_token pick_with_penalties(float presence, float frequency, float repeat, const float logits[3]) {
-    wn_sampler *sampler = wn_sampler_new(&(winnow_sampling){0, 0, 1, 0, presence, frequency, repeat, 0}, 3, NULL);
+    wn_sampler *sampler = wn_sampler_new(
+        &(winnow_sampling){
+            .top_p = 1, .presence_penalty = presence, .frequency_penalty = frequency, .repeat_penalty = repeat},
+        3, NULL);
     wn_sampler_note(sampler, 0, false);
     wn_sampler_note(sampler, 1, true);
     wn_sampler_note(sampler, 1, true);
