@@ -40,7 +40,12 @@ static void forget(listener *heard) {
 static winnow_request request_for(listener *heard, int max_tokens) {
     static const winnow_sampling sampling = {.temperature = 1, .top_p = 1, .repeat_penalty = 1, .seed = 1};
     *heard = (listener){.polls_left = -1};
-    return (winnow_request){&sampling, WINNOW_THINK_OFF, max_tokens, on_event, heard, {NULL, on_cancelled, heard}};
+    return (winnow_request){.sampling = &sampling,
+                            .think = WINNOW_THINK_OFF,
+                            .max_tokens = max_tokens,
+                            .on_event = on_event,
+                            .user = heard,
+                            .monitor = {.cancelled = on_cancelled, .user = heard}};
 }
 
 /* Each part between bars is tokenized apart. */
