@@ -8,6 +8,9 @@ from pathlib import Path
 
 import gguf
 import pytest
+
+# Now, before any test redirects the hub: the package reads its variables once, when first used.
+from huggingface_hub import close_session, hf_hub_download
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 MARKERS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<think>", "</think>", "<tool_call>", "</tool_call>"]
@@ -151,8 +154,7 @@ def hard_texts(count, markers=MARKERS):
 
 @functools.cache
 def download(repository, name):
-    from huggingface_hub import hf_hub_download
-
+    close_session()  # its shared client may date from a test that had cleared the proxy and certificate variables
     try:
         return hf_hub_download(repository, name, etag_timeout=5)
     except Exception as error:  # its clients raise many kinds
