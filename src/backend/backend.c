@@ -52,7 +52,7 @@ static bool is_switch(const char *word, size_t length) {
     return is_among(wn_common_switches, word, length);
 }
 
-static bool check_switches(const char *list, winnow_error *error) {
+bool wn_check_switches(const char *list, winnow_error *error) {
     const char *word;
     for (size_t length; next_word(&list, &word, &length);) {
         if (!is_switch(word, length))
@@ -75,7 +75,7 @@ static wn_backend *open_best(const wn_backend_options *options, winnow_error *er
 
 wn_backend *wn_backend_open(winnow_device device, const wn_backend_options *options, winnow_error *error) {
     static const char *const names[] = {"auto", "cpu", "cuda", "metal"};
-    if (!check_switches(options->disable, error)) return NULL;
+    if (!wn_check_switches(options->disable, error)) return NULL;
     if (device == WINNOW_DEVICE_AUTO) return open_best(options, error);
     const char *name = (size_t)device < WN_COUNT(names) ? names[device] : "such";
     for (const wn_backend_kind *const *kind = wn_backend_kinds(); *kind; kind++) {

@@ -79,6 +79,9 @@ extern const wn_backend_kind wn_reference_kind, wn_cpu_kind, wn_cuda_kind;
 /* The kinds in this build, the preferred one first, then NULL. The reference is not among them. */
 const wn_backend_kind *const *wn_backend_kinds(void);
 
+/* Refuses a list with a name that is no switch of this build. */
+bool wn_check_switches(const char *list, winnow_error *error);
+
 /* Refuses unknown switches. WINNOW_DEVICE_AUTO takes the first kind that opens, and logs why it passed a GPU over. */
 wn_backend *wn_backend_open(winnow_device device, const wn_backend_options *options, winnow_error *error);
 void wn_backend_close(wn_backend *backend);

@@ -44,9 +44,6 @@ typedef struct wn_harness {
 bool wn_harness_check(const wn_harness *harness, winnow_error *error);
 bool wn_harness_time(const wn_harness *harness, winnow_error *error);
 
-/* Refuses unknown switches, as wn_backend_open does; opening a `kind` does not. */
-bool wn_check_switches(const char *list, winnow_error *error);
-
 /* Each appends whole lines. */
 void wn_describe_device(const wn_backend *backend, const wn_ceilings *ceilings, wn_string *text);
 void wn_describe_outcome(const wn_outcome *outcome, wn_string *text);

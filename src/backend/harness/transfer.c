@@ -6,12 +6,6 @@
 
 enum { STAGING_BYTES = 2 << 20, PATTERN_BYTES = 256 << 10 };
 
-bool wn_check_switches(const char *list, winnow_error *error) {
-    wn_backend *probe = wn_backend_open(WINNOW_DEVICE_CPU, &(wn_backend_options){.disable = list}, error);
-    wn_backend_close(probe);
-    return probe != NULL;
-}
-
 bool wn_subject_open(wn_subject *subject, const wn_harness *harness, const wn_backend_options *options,
                      winnow_error *error) {
     *subject = (wn_subject){.staging = {.kind = WN_MEMORY_STAGING, .bytes = STAGING_BYTES}};
