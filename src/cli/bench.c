@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "cli/bench_kernels.h"
+#include "cli/bench_passes.h"
 #include "cli/bench_results.h"
 #include "engine/stages/mpi.h"
 #include "model/binder.h"
@@ -84,7 +85,7 @@ static bool parse_lengths(const char *text, cli_workload *workload) {
 static int bench(int argc, char **argv) {
     cli_workload workload = {.generated = 64};
     arm base = {.workload = &workload, .flags = {.options = {.defer_loading = true, .drafts = -1}, .optional = true}};
-    const char *lengths = "2048", *against = NULL, *kernel = NULL;
+    const char *lengths = "2048", *against = NULL, *kernel = NULL, *shapes = NULL;
     bool kernels = false;
     const cli_flag flags[] = {
         {"--prompt", 0, CLI_TEXT, &lengths, "N[,N...]",
@@ -94,6 +95,8 @@ static int bench(int argc, char **argv) {
         {"--append", 0, CLI_INT, &workload.appended, "N", "then read N more tokens, as an agent's next turn does", 0,
          WN_MAX_CONTEXT},
         {"--against", 0, CLI_TEXT, &against, "'FLAGS'", "also run with these flags added, in both orders", 0, 0},
+        {"--passes", 0, CLI_TEXT, &shapes, "SxR[,SxR...]",
+         "instead, time --gen decode passes of S sequences with R rows each", 0, 0},
         routing_flag(&base.flags),
         {"--profile", 0, CLI_SWITCH, &workload.profiled, NULL,
          "also give the time by stage and by layer, from a further run", 0, 0},
@@ -110,6 +113,9 @@ static int bench(int argc, char **argv) {
     if (!parse_lengths(lengths, &workload))
         return cli_wrong_call(&cli_bench, "--prompt takes up to %d lengths from 1 to %d between commas, not '%s'",
                               CLI_MAX_LENGTHS, WN_MAX_CONTEXT, lengths);
+    if (shapes && (against || workload.appended || workload.profiled))
+        return cli_wrong_call(&cli_bench, "--passes does not go with --against, --append or --profile");
+    if (shapes) return cli_bench_passes(&base.flags, &workload, shapes, base.json);
 
     winnow_error error;
     return (against ? compare(&base, against, &error) : visit(&base, &error)) ? CLI_OK : cli_fail(&error);

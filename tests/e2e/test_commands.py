@@ -155,6 +155,21 @@ def test_bench_against_other_flags_reports_both_arms(winnow):
     assert arms["base"]["prefill_spread"] >= 0
 
 
+def test_bench_times_passes_of_each_shape(winnow):
+    lines = bench(winnow, "--prompt", "40,300", "--passes", "1x1,1x4,3x2")
+    shapes = [(1, 1), (1, 4), (3, 2)]
+    assert [(line["prompt"], line["sequences"], line["rows"]) for line in lines] == [
+        (prompt, *shape) for prompt in (40, 300) for shape in shapes
+    ]
+    for line in lines:
+        assert line["decode_tok_s"] == pytest.approx(1000 * line["sequences"] * line["rows"] / line["pass_ms"])
+
+
+@pytest.mark.parametrize("shapes", ["4", "0x1", "1x0", "1x17", "33x2", "1x1,", "1x1x1", "-1x-1"])
+def test_bench_refuses_shapes_that_no_pass_has(winnow, shapes):
+    assert f"not '{shapes}'" in winnow("bench", "-m", TINY, f"--passes={shapes}", status=2).stderr
+
+
 def test_bench_profiles_by_stage_and_by_layer_without_changing_the_result(winnow):
     (plain,), (line,) = bench(winnow, "--prompt", 40), bench(winnow, "--prompt", 40, "--profile")
     assert line["sha256"] == plain["sha256"]
