@@ -65,6 +65,30 @@ typedef struct wn_span {
     size_t bytes;
 } wn_span;
 
+enum { WN_FETCH_CHOICES = 128, WN_NO_SPARE = -1 };
+
+typedef struct wn_fetched {
+    int32_t expert, spare; /* the second is WN_NO_SPARE for a hit */
+} wn_fetched;
+
+/* The device brings in the experts that a layer chose and it lacks, with no help from the host. They take the spare
+ * slots from `taken[0]` on, in the order in which they are first chosen. All handles are to the device's memory. */
+typedef struct wn_fetch {
+    wn_ref choices; /* int32 [count] */
+    int count;      /* at most WN_FETCH_CHOICES */
+    wn_ref places;  /* wn_address [experts]: its slot, or 0 */
+    wn_ref homes;   /* wn_address [experts]: where it lies in pinned RAM */
+    wn_ref spares;  /* wn_address [], of slots */
+    size_t bytes;   /* of an expert; this and the addresses are multiples of WN_ALIGN */
+
+    /* int32 [2]. The second is lowered to the first plus the misses, so the next layer reuses any spares past it. */
+    wn_ref taken;
+
+    wn_expert_slot offsets; /* of the matrices in a slot */
+    wn_ref slots;           /* out: wn_expert_slot [experts], for the chosen ones alone */
+    wn_ref log;             /* out: wn_fetched [count] */
+} wn_fetch;
+
 /* How a device with memory of its own moves weights while it computes. One that shares the RAM has none of these. */
 typedef struct wn_link_calls {
     /* Makes the caller's page-aligned memory, named by `host` and `bytes`, a staging buffer. Any thread may pin. */
@@ -85,6 +109,9 @@ typedef struct wn_link_calls {
      * them and not for the ops after them. Each announcement, recorded or not, is received before the next one runs. */
     void (*relay)(wn_backend *backend, const wn_span *spans, int count, bool announce);
     void (*receive)(wn_backend *backend);
+
+    /* In the ops' lane, and may be recorded. */
+    void (*fetch)(wn_backend *backend, const wn_fetch *fetch);
 } wn_link_calls;
 
 /* The first member of each back end's own struct. */

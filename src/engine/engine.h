@@ -33,6 +33,14 @@ struct winnow_sequence {
 
 enum { WN_MAX_CHUNK = 32768, WN_MAX_ANNEXES = 4 };
 
+/* How a step gets its experts from a cache. */
+typedef enum wn_expert_way {
+    WN_EXPERTS_IN_WAVES, /* the host sees each layer's routing; and for resident experts */
+    WN_EXPERTS_FORECAST, /* the same, and the pass runs each next layer's router early */
+    WN_EXPERTS_FETCHED,  /* the device takes them from RAM by itself */
+    WN_EXPERT_WAYS
+} wn_expert_way;
+
 typedef struct wn_experts wn_experts;
 typedef struct wn_head_recordings wn_head_recordings;
 typedef struct wn_lookups wn_lookups;
@@ -77,8 +85,8 @@ struct wn_engine {
 
     /* Steps. */
     wn_buffer inputs, logits;
-    wn_stretch *recordings[2][WN_DECODE_ROWS]; /* without and with forecasts, by the number of rows less one */
-    wn_head_recordings *head_recordings;       /* or NULL */
+    wn_stretch *recordings[WN_EXPERT_WAYS][WN_DECODE_ROWS]; /* by the number of rows less one */
+    wn_head_recordings *head_recordings;                    /* or NULL */
 };
 
 /* Opens the device, binds the network and plans the memory. Reads no weights. `spare_states` are for checkpoints. */

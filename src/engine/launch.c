@@ -81,12 +81,13 @@ wn_launch wn_launch_prepare(wn_engine *engine, const wn_batch *batch, wn_step st
     for (int i = 0; i < engine->network->drafts.tap_count; i++)
         l.head_taps[i] =
             (wn_tap){engine->network->drafts.taps[i], wn_activation(&l.step, engine->network->residual_width)};
+    if (step.kind == WN_STEP_DECODE) l.directory = wn_scratch_take_ref(&l.step, wn_experts_directory_bytes(engine));
     return l;
 }
 
 /* ---- Experts ----
  *
- * With a cache, what runs between a layer's routing and its last wave of experts differs from step to step. So a
+ * Where a cache works in waves, what runs between a layer's routing and its last wave differs from step to step. So a
  * recording is a list of stretches, with the cache's turn after each but the last. The device never waits for the host
  * inside one. */
 
@@ -101,19 +102,24 @@ static bool uses_cache(const wn_launch *l) {
     return l->engine->cache && !l->step.scratch_peak;
 }
 
+static bool runs_waves(const wn_launch *l) {
+    return uses_cache(l) && l->way != WN_EXPERTS_FETCHED;
+}
+
 static void after_routing(void *context, const wn_step *step, int layer, wn_experts_op *op, wn_ref forecast) {
     const wn_launch *l = context;
     if (l->engine->synthetic_routing)
         op->choices = wn_ref_at(l->inputs, l->layout.choices + layer * layer_choice_bytes(l->engine, step->rows));
     op->slots = (wn_ref){&l->engine->expert_table, uses_cache(l) ? 0 : sizeof(wn_expert_slot) * layer * op->experts};
-    if (uses_cache(l)) wn_experts_routed(l->engine, step, op, forecast);
+    if (runs_waves(l)) wn_experts_routed(l->engine, step, op, forecast);
+    if (l->way == WN_EXPERTS_FETCHED) wn_experts_fetch(l->engine, step, layer, op, l->directory);
 }
 
 static void compute_experts(void *context, const wn_step *step, int layer, const wn_experts_op *op) {
     wn_launch *l = context;
     wn_backend *backend = step->backend;
-    bool gathers = uses_cache(l) && !l->recorded;
-    if (uses_cache(l) && l->recorded) {
+    bool gathers = runs_waves(l) && !l->recorded;
+    if (runs_waves(l) && l->recorded) {
         *l->recorded++ = (wn_stretch){backend->device.finish_recording(backend), layer, *step, *op};
         backend->device.record(backend);
     }
@@ -143,6 +149,7 @@ static void issue_layers(wn_launch *l) {
     for (int i = 0; i < hooks.tap_count; i++) taps[tap_count++] = hooks.taps[i];
     if (profile) profile->layer = hooks.first_layer;
     copy(l, l->inputs, (wn_ref){&l->engine->inputs, 0}, l->layout.bytes);
+    if (l->way == WN_EXPERTS_FETCHED) wn_experts_send_directory(l->engine, &l->step, l->directory);
     if (hooks.first_layer > 0) copy(l, l->residual, hooks.residual, residual_bytes);
     network->forward(network, &(wn_pass){.step = l->step,
                                          .first_layer = hooks.first_layer,
@@ -150,7 +157,7 @@ static void issue_layers(wn_launch *l) {
                                          .residual = l->residual,
                                          .tokens = wn_ref_at(l->inputs, l->layout.tokens),
                                          .lookups = wn_ref_at(l->inputs, l->layout.lookups),
-                                         .provider = {after_routing, compute_experts, l, l->forecasts},
+                                         .provider = {after_routing, compute_experts, l, l->way == WN_EXPERTS_FORECAST},
                                          .taps = taps,
                                          .tap_count = tap_count,
                                          .next_layer = profile ? &profile->layer : NULL});
@@ -184,7 +191,7 @@ size_t wn_launch_rehearse(wn_engine *engine, wn_step_kind kind, int rows, int co
                                               .context = context,
                                               .scratch = {&engine->arena, 0},
                                               .scratch_peak = &peak});
-    l.forecasts = kind == WN_STEP_DECODE && engine->plan.slots;
+    if (kind == WN_STEP_DECODE && engine->plan.slots) l.way = WN_EXPERTS_FORECAST;
     issue_all(&l);
     if (engine->network->drafts.kind) wn_head_follow(&l);
     size_t drafting = kind == WN_STEP_DECODE ? wn_head_rehearse(engine) : 0;
@@ -202,12 +209,13 @@ static void discard(wn_backend *backend, wn_stretch **stretches) {
 }
 
 void wn_launch_discard_recordings(wn_engine *engine) {
-    for (int i = 0; i < 2 * WN_DECODE_ROWS; i++) discard(engine->backend, &engine->recordings[i % 2][i / 2]);
+    for (int i = 0; i < WN_EXPERT_WAYS * WN_DECODE_ROWS; i++)
+        discard(engine->backend, &engine->recordings[i / WN_DECODE_ROWS][i % WN_DECODE_ROWS]);
 }
 
 static void record(wn_launch *l, wn_stretch **stretches) {
     wn_backend *backend = l->engine->backend;
-    l->recorded = *stretches = wn_calloc(uses_cache(l) ? l->engine->network->layers + 1 : 1, sizeof **stretches, NULL);
+    l->recorded = *stretches = wn_calloc(runs_waves(l) ? l->engine->network->layers + 1 : 1, sizeof **stretches, NULL);
     if (!l->recorded) return;
     backend->device.record(backend);
     issue_all(l);
@@ -229,11 +237,11 @@ static void replay(const wn_launch *l, const wn_stretch *at) {
 void wn_launch_issue(wn_launch *l) {
     wn_engine *engine = l->engine;
     wn_hooks hooks = hooks_of(l);
-    l->forecasts = engine->cache && wn_experts_begin(engine, &l->step, hooks.first_layer, hooks.end_layer);
+    if (engine->cache) l->way = wn_experts_begin(engine, &l->step, hooks.first_layer, hooks.end_layer);
     bool usual = l->step.kind == WN_STEP_DECODE && !l->batch->hooks &&
                  (l->batch->logit_rows == l->step.rows || engine->network->later_layers);
     wn_stretch **stretches = usual && engine->backend->device.record && !engine->profile
-                                 ? &engine->recordings[l->forecasts][l->step.rows - 1]
+                                 ? &engine->recordings[l->way][l->step.rows - 1]
                                  : NULL;
     if (stretches && !*stretches) record(l, stretches);
     size_t residual_bytes = sizeof(float) * l->step.rows * engine->network->residual_width;
@@ -244,4 +252,5 @@ void wn_launch_issue(wn_launch *l) {
         issue_all(l);
     if (l->batch->to_stage.buffer) copy(l, l->batch->to_stage, l->residual, residual_bytes);
     if (engine->network->drafts.kind && hooks.end_layer == engine->network->layers) wn_head_follow(l);
+    if (l->way == WN_EXPERTS_FETCHED) wn_experts_account(engine, &l->step);
 }

@@ -17,7 +17,8 @@ typedef struct wn_launch {
     wn_input_layout layout;
     wn_ref inputs, residual;
     wn_tap head_taps[WN_MAX_HEAD_TAPS];
-    bool forecasts;
+    wn_expert_way way;
+    wn_ref directory;     /* of an expert cache */
     wn_stretch *recorded; /* while recording: the stretch that is open */
 } wn_launch;
 

@@ -18,7 +18,7 @@
 #include "base/buffer.h"
 #include "base/random.h"
 
-typedef enum far_action { FAR_OP, FAR_COPY, FAR_ZERO, FAR_MARK, FAR_FOLLOW, FAR_ANNOUNCE } far_action;
+typedef enum far_action { FAR_OP, FAR_COPY, FAR_ZERO, FAR_MARK, FAR_FOLLOW, FAR_ANNOUNCE, FAR_FETCH } far_action;
 
 typedef struct far_command {
     far_action action;
@@ -27,6 +27,7 @@ typedef struct far_command {
     size_t bytes;
     wn_lane_id other;
     wn_mark mark;
+    wn_fetch fetch;
     wn_step step;
     wn_scene *call; /* holds the op's id and parameters */
     bool replayed;  /* so `call` is a recording's */
@@ -65,6 +66,7 @@ static int far_allocations_left = INT32_MAX;
 
 /* What they read: bytes of the device's memory, over all far devices. */
 static uint64_t far_allocated, far_peak;
+static uint64_t far_fetched; /* and of the experts that they have fetched by themselves */
 
 /* ---- Running ---- */
 
@@ -76,6 +78,27 @@ static void far_forget(wn_recording *list) {
     *list = (wn_recording){0};
 }
 
+static void far_run_fetch(const wn_fetch *fetch) {
+    const int32_t *choices = wn_ref_pointer(fetch->choices);
+    const wn_address *places = wn_ref_pointer(fetch->places), *homes = wn_ref_pointer(fetch->homes);
+    const wn_address *spares = wn_ref_pointer(fetch->spares);
+    wn_expert_slot *slots = wn_ref_pointer(fetch->slots);
+    wn_fetched *log = wn_ref_pointer(fetch->log);
+    int32_t *taken = wn_ref_pointer(fetch->taken), next = taken[0];
+    for (int i = 0; i < fetch->count; i++) {
+        int expert = choices[i], first = 0;
+        while (choices[first] != expert) first++;
+        log[i] = first < i ? log[first] : (wn_fetched){expert, places[expert] ? WN_NO_SPARE : next++};
+        wn_address at = places[expert] ? places[expert] : spares[log[i].spare];
+        slots[expert] = (wn_expert_slot){at + fetch->offsets.gate, at + fetch->offsets.up, at + fetch->offsets.down};
+        if (first < i || places[expert]) continue;
+        assert_int_equal((at | homes[expert] | fetch->bytes) % WN_ALIGN, 0);
+        memcpy(wn_pointer(at), wn_pointer(homes[expert]), fetch->bytes);
+        far_fetched += fetch->bytes;
+    }
+    taken[1] = WN_MIN(taken[1], next);
+}
+
 static void far_run_next(far_device *far, wn_lane_id id) { // NOLINT(misc-no-recursion): through the lanes followed
     far_lane *lane = &far->lanes[id];
     assert_true(lane->done < lane->queue.count);
@@ -85,6 +108,7 @@ static void far_run_next(far_device *far, wn_lane_id id) { // NOLINT(misc-no-rec
     if (next->action == FAR_ANNOUNCE) far->announced = true;
     if (next->action == FAR_COPY && !lost) memcpy(next->to, next->from, next->bytes);
     if (next->action == FAR_ZERO && !lost) memset(next->to, 0, next->bytes);
+    if (next->action == FAR_FETCH && !lost) far_run_fetch(&next->fetch);
     if (next->action == FAR_OP && !lost) {
         next->step.backend = far->near;
         wn_scene_call(next->call, &next->step);
@@ -235,6 +259,11 @@ static void far_receive(wn_backend *backend) {
     far_report_loss(backend);
 }
 
+static void far_fetch(wn_backend *backend, const wn_fetch *fetch) {
+    assert_in_range(fetch->count, 1, WN_FETCH_CHOICES);
+    far_push(backend, WN_LANE_OPS, (far_command){.action = FAR_FETCH, .fetch = *fetch});
+}
+
 /* ---- Recordings ---- */
 
 static void far_record(wn_backend *backend) {
@@ -296,7 +325,8 @@ static wn_backend *far_open(const wn_backend_options *options, winnow_error *err
                    .replay = far_replay,
                    .discard = far_discard,
                    .measure = far_measure},
-        .link = {far_pin, far_unpin, far_transfer, far_mark, far_follow, far_reached, far_relay, far_receive},
+        .link = {far_pin, far_unpin, far_transfer, far_mark, far_follow, far_reached, far_relay, far_receive,
+                 far_fetch},
         .description = "the far device",
         .precise = options->precise,
         .preferred_chunk = far->near->preferred_chunk,

@@ -86,6 +86,10 @@ static void check_at_rest(const wn_engine *engine) {
                     store->ram_shape.slot_bytes[slot->size]);
     }
     assert_null(memchr(store->expected, true, store->experts));
+    for (int expert = 0; store->places && expert < store->experts; expert++) {
+        const wn_slot *slot = store->device.slot_of[expert];
+        assert_int_equal(store->places[expert], slot ? wn_ref_address(slot->memory) : 0);
+    }
     size_t page_bytes = engine->network->page_bytes, state_bytes = engine->network->state_bytes;
     for (const wn_slot *slot = store->device.slots; slot < store->device.slots + store->device.count; slot++) {
         int loans = 0;
@@ -211,45 +215,65 @@ static winnow_options draw_options(int trial) {
                             .cpu_experts = trial % 2 ? WINNOW_CPU_EXPERTS_OFF : WINNOW_CPU_EXPERTS_AUTO};
 }
 
+/* Returns the cache's report, and counts the plans in which experts lend memory. */
+static wn_expert_report run_trial(int trial, bool all_in_ram, int *lenders) {
+    far_seed = trial, draws = trial * 1000000ull;
+    winnow_options options = draw_options(trial);
+    if (all_in_ram) options.device = WINNOW_DEVICE_AUTO, options.disable = trial % 4 ? "expert-forecast" : NULL;
+    winnow_model *resident = open_model(options);
+    const wn_network *network = resident->engine->network;
+    assert_null(resident->engine->cache);
+
+    uint64_t least_ram, held_before = far_peak = far_allocated;
+    int experts = network->layers * network->experts, used = network->experts_used;
+    options.expert_slots = trial % 7 == 5 ? 1 + below(used) : trial % 7 == 6 ? used : used + below(experts - used);
+    wn_plan least = least_plan(options, &least_ram);
+    options.vram = budget_for(wn_plan_device_bytes(&least), trial % 3 ? least.all_experts * below(100) / 100 : 0);
+    options.ram = budget_for(least_ram, trial % 6 < 5 ? least.all_experts * (20 + below(100)) / 100 : 0);
+    if (all_in_ram) options.ram = 0;
+    winnow_model *cached = open_model(options);
+    assert_int_equal(cached->engine->plan.slots, options.expert_slots);
+    *lenders += cached->engine->plan.lent > 0;
+
+    twins all[SEQUENCES] = {start_twins(resident, cached), start_twins(resident, cached)};
+    for (int i = 0; i < ACTIONS; i++)
+        act(all[below(SEQUENCES)], CONTEXT - all[0].cached->length - all[1].cached->length);
+    winnow_sequence_clear(all[0].resident), winnow_sequence_clear(all[0].cached);
+    winnow_sequence_clear(all[1].resident), winnow_sequence_clear(all[1].cached);
+    settle(cached); /* so that the last tokens find experts in RAM, however slow the disk is */
+    step_both(all[0], 8);
+    assert_true(far_peak - held_before <= options.vram);
+    wn_expert_report report = report_of(cached);
+    winnow_model_close(cached);
+    winnow_model_close(resident);
+    return report;
+}
+
 /* The far device has the CPU's arithmetic, so here even the CPU's share changes no byte. */
 static void any_budget_and_history_give_the_bytes_of_a_resident_model(void **state) {
     (void)state;
     wn_expert_report total = {0};
     int lenders = 0;
     for (int trial = 0; trial < trials; trial++) {
-        far_seed = trial, draws = trial * 1000000ull;
-        winnow_options options = draw_options(trial);
-        winnow_model *resident = open_model(options);
-        const wn_network *network = resident->engine->network;
-        assert_null(resident->engine->cache);
-
-        uint64_t least_ram, held_before = far_peak = far_allocated;
-        int experts = network->layers * network->experts, used = network->experts_used;
-        options.expert_slots = trial % 7 == 5 ? 1 + below(used) : trial % 7 == 6 ? used : used + below(experts - used);
-        wn_plan least = least_plan(options, &least_ram);
-        options.vram = budget_for(wn_plan_device_bytes(&least), trial % 3 ? least.all_experts * below(100) / 100 : 0);
-        options.ram = budget_for(least_ram, trial % 6 < 5 ? least.all_experts * (20 + below(100)) / 100 : 0);
-        winnow_model *cached = open_model(options);
-        assert_int_equal(cached->engine->plan.slots, options.expert_slots);
-        lenders += cached->engine->plan.lent > 0;
-
-        twins all[SEQUENCES] = {start_twins(resident, cached), start_twins(resident, cached)};
-        for (int i = 0; i < ACTIONS; i++)
-            act(all[below(SEQUENCES)], CONTEXT - all[0].cached->length - all[1].cached->length);
-        winnow_sequence_clear(all[0].resident), winnow_sequence_clear(all[0].cached);
-        winnow_sequence_clear(all[1].resident), winnow_sequence_clear(all[1].cached);
-        settle(cached); /* so that the last tokens find experts in RAM, however slow the disk is */
-        step_both(all[0], 8);
-        assert_true(far_peak - held_before <= options.vram);
-        wn_expert_report report = report_of(cached);
+        wn_expert_report report = run_trial(trial, false, &lenders);
         total.spilled += report.spilled, total.on_cpu += report.on_cpu, total.forecasts_right += report.forecasts_right;
-        winnow_model_close(cached);
-        winnow_model_close(resident);
     }
     assert_true(lenders > 0);
     assert_true(total.spilled > 0);
     assert_true(total.on_cpu > 0);
     assert_true(total.forecasts_right > 0);
+}
+
+static void so_does_a_device_that_fetches_by_itself(void **state) {
+    (void)state;
+    int lenders = 0, fetchers = 0;
+    for (int trial = 0; trial < trials; trial++) {
+        far_fetched = 0;
+        run_trial(trial, true, &lenders);
+        fetchers += far_fetched > 0;
+    }
+    assert_true(lenders > 0);
+    assert_true(fetchers >= trials / 3);
 }
 
 /* ---- Single promises ---- */
@@ -356,14 +380,64 @@ static void decoding_refills_the_slots_that_a_prompt_borrowed(void **state) {
     winnow_model_close(model);
 }
 
+static uint64_t choices_found(const winnow_model *model, wn_place place) {
+    wn_expert_report report = report_of(model);
+    uint64_t found = 0;
+    for (int layer = 0; layer < model->engine->network->layers; layer++) found += report.found[layer][place];
+    return found;
+}
+
+static void a_device_keeps_what_it_fetches_and_the_host_counts_it(void **state) {
+    (void)state;
+    enum { STEPS = 32 };
+    winnow_model *model = open_with_slots(30, (winnow_options){.disable = "expert-forecast"});
+    const wn_network *network = model->engine->network;
+    settle(model);
+    uint64_t uploaded = report_of(model).uploaded, before_last = far_fetched = 0;
+    winnow_sequence *sequence = winnow_sequence_new(model, NULL);
+    for (int i = 0; i < STEPS; i++) {
+        before_last = far_fetched;
+        winnow_sequence_clear(sequence);
+        assert_true(winnow_sequence_step(sequence, 7, NULL));
+    }
+    assert_true(far_fetched > 0 && far_fetched == before_last);
+    assert_int_equal(report_of(model).uploaded - uploaded, far_fetched);
+    assert_true(choices_found(model, WN_PLACE_RAM) > 0);
+    assert_int_equal(choices_found(model, WN_PLACE_RAM) + choices_found(model, WN_PLACE_DEVICE),
+                     STEPS * network->layers * network->experts_used);
+    winnow_model_close(model);
+}
+
+static void the_host_fetches_if_told_to_or_if_the_cpu_would_save_more(void **state) {
+    (void)state;
+    for (int told = 0; told < 2; told++) {
+        winnow_model *model =
+            open_model((winnow_options){.context = CONTEXT,
+                                        .expert_slots = 8,
+                                        .synthetic_routing = true,
+                                        .cpu_experts = told ? WINNOW_CPU_EXPERTS_OFF : WINNOW_CPU_EXPERTS_AUTO,
+                                        .disable = told ? "device-fetch" : NULL});
+        assert_true(wn_model_load(model, NULL, NULL));
+        settle(model);
+        wn_experts *cache = model->engine->cache;
+        cache->pinned_rate = 1e3; /* bytes a second */
+        winnow_sequence *sequence = winnow_sequence_new(model, NULL);
+        far_fetched = 0;
+        for (int i = 0; i < 100; i++) assert_true(winnow_sequence_step(sequence, i, NULL));
+        assert_int_equal(far_fetched, 0);
+
+        cache->pinned_rate = 1e15, cache->fetching.cpu_saving = WN_HOST_TURN_SECONDS * 1.1;
+        for (int i = 0; i < 100; i++) assert_true(winnow_sequence_step(sequence, i, NULL));
+        assert_int_equal(far_fetched > 0, !told);
+        winnow_model_close(model);
+    }
+}
+
 static uint64_t misses_of_a_first_token(winnow_options options, char *hot_set) {
     winnow_model *model = open_with_slots(30, options);
     settle(model);
     assert_true(winnow_sequence_step(winnow_sequence_new(model, NULL), 7, NULL));
-    wn_expert_report report = report_of(model);
-    uint64_t misses = 0;
-    for (int layer = 0; layer < model->engine->network->layers; layer++)
-        misses += report.found[layer][WN_PLACE_RAM] + report.found[layer][WN_PLACE_DISK];
+    uint64_t misses = choices_found(model, WN_PLACE_RAM) + choices_found(model, WN_PLACE_DISK);
     strcpy(hot_set, model->engine->cache->hot_set.data); // NOLINT(clang-analyzer-security.insecureAPI.strcpy)
     winnow_model_close(model);
     return misses;
@@ -391,6 +465,9 @@ int main(int argc, char **argv) {
     static const char *const tiny[] = {"qwen3.8-tiny:q2_0", "deepseek-v4-tiny:q2"};
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_budget_and_history_give_the_bytes_of_a_resident_model),
+        cmocka_unit_test(so_does_a_device_that_fetches_by_itself),
+        cmocka_unit_test(a_device_keeps_what_it_fetches_and_the_host_counts_it),
+        cmocka_unit_test(the_host_fetches_if_told_to_or_if_the_cpu_would_save_more),
         cmocka_unit_test(a_short_prompt_fetches_only_what_it_routes_to),
         cmocka_unit_test(ram_holds_what_the_device_does_not),
         cmocka_unit_test(context_costs_slots_only_while_it_is_in_use),
@@ -404,7 +481,7 @@ int main(int argc, char **argv) {
         spec = argc > 2 ? argv[i + 2] : tiny[i];
         failed += cmocka_run_group_tests(tests, write_model, NULL);
     }
-    const struct CMUnitTest with_two_sizes[] = {tests[0]};
+    const struct CMUnitTest with_two_sizes[] = {tests[0], tests[1]};
     spec = "qwen3.8-tiny:q4_k_xl"; /* one layer's experts are wider */
     if (argc <= 2) failed += cmocka_run_group_tests(with_two_sizes, write_model, NULL);
     unlink(path);

@@ -292,6 +292,49 @@ static void a_refused_pin_falls_back_and_says_so(void **state) {
     winnow_model_close(model);
 }
 
+/* With every expert in RAM. */
+static winnow_model *open_fetching_model(void) {
+    winnow_options options = options_for(GPU_CACHE);
+    options.expert_slots = 4 * FEW_SLOTS;
+    options.cpu_experts = WINNOW_CPU_EXPERTS_OFF;
+    options.disable = "expert-forecast";
+    winnow_model *model = open_with(options);
+    settle(model);
+    far_fetched = 0;
+    return model;
+}
+
+static void a_device_fetches_nothing_from_ram_that_is_not_pinned(void **state) {
+    (void)state;
+    far_pins_left = 0;
+    winnow_model *model = open_fetching_model();
+    check(request(model, 0), &error);
+    assert_int_equal(far_fetched, 0);
+    winnow_model_close(model);
+}
+
+static int decode_ops_left;
+
+static void fail_in_decoding(const wn_step *step, const wn_scene *call) {
+    (void)call;
+    if (step->kind == WN_STEP_DECODE && far_fetched) lost = --decode_ops_left == 0;
+}
+
+/* At every point of a step, before and after the host has heard what was fetched. */
+static void a_device_that_fails_while_it_fetches_ends_one_request(void **state) {
+    (void)state;
+    winnow_model *model = open_fetching_model();
+    for (int ops = 1; ops < 100; ops += 7, far_seed++) {
+        far_fetched = 0, decode_ops_left = ops, planted = fail_in_decoding;
+        assert_false(request(model, 0));
+        assert_int_equal(error.status, WINNOW_ERROR_DEVICE);
+        far_fetched = 0, lost = false, planted = NULL;
+        check(request(model, ops % 2), &error);
+        assert_true(far_fetched > 0);
+    }
+    winnow_model_close(model);
+}
+
 static void every_failed_allocation_on_the_device_is_an_error(void **state) {
     (void)state;
     for (placement where = GPU_CACHE; where <= GPU_RESIDENT; where++) {
@@ -496,6 +539,8 @@ int main(int argc, char **argv) {
         MENDED(a_file_that_shrinks_ends_requests_until_it_is_back),
         MENDED(a_file_that_shrinks_under_a_kernel_ends_one_request),
         MENDED(a_refused_pin_falls_back_and_says_so),
+        MENDED(a_device_fetches_nothing_from_ram_that_is_not_pinned),
+        MENDED(a_device_that_fails_while_it_fetches_ends_one_request),
         MENDED(every_failed_allocation_on_the_device_is_an_error),
         MENDED(every_failed_allocation_in_ram_is_an_error),
         MENDED(nothing_is_allocated_while_tokens_flow),

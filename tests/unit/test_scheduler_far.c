@@ -40,6 +40,7 @@ static winnow_options small_card(int trial) {
                               .expert_slots = SLOTS,
                               .cache_ram = checkpoints_bytes(spec, trial % 4 == 0 ? 24 : 2 + below(6)),
                               .cache_dir = trial % 3 == 2 ? NULL : folder};
+    if (trial % 2 == 0) options.cpu_experts = WINNOW_CPU_EXPERTS_OFF; /* so that the device fetches by itself */
     wn_gguf *gguf = wn_synth_open(spec, &error);
     wn_engine *engine = wn_engine_new(gguf, &options, DRAFTS, &error);
     check(engine, &error);
@@ -110,7 +111,7 @@ static void no_request_fails_or_gets_other_bytes(void **state) {
     }
     print_message("%d compared, with %d cached tokens and %d accepted drafts; %d parkings\n", (int)seen.compared,
                   (int)seen.cached, (int)seen.accepted, (int)seen.parkings);
-    assert_true(seen.compared && seen.cached && seen.accepted && seen.parkings && seen.lent);
+    assert_true(seen.compared && seen.cached && seen.accepted && seen.parkings && seen.lent && far_fetched);
 }
 
 int main(int argc, char **argv) {

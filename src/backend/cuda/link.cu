@@ -167,7 +167,7 @@ void wn_cuda_link_open(wn_cuda *cuda) {
     }
     if (!wn_cuda_check(cuda, status, "making streams")) return;
     wn_cuda_link_reset(cuda);
-    cuda->backend.link = {pin, unpin, transfer, mark, follow, reached, relay, receive};
+    cuda->backend.link = {pin, unpin, transfer, mark, follow, reached, relay, receive, wn_cuda_fetch};
 }
 
 void wn_cuda_link_close(wn_cuda *cuda) {

@@ -38,20 +38,21 @@ void wn_ahead_of_prompt(wn_experts *cache, const wn_step *step, int next_layer) 
 enum { TRIAL_STEPS = 32, RESTING_STEPS = 1024 };
 #define ROUTER_SECONDS 8e-6 /* about, on a GPU; a slower device has a slower link too */
 
-static bool forecasts_pay(const wn_experts *cache) {
+static bool forecasts_pay(wn_experts *cache) {
     const wn_plan *plan = &cache->engine->plan;
     const wn_forecasts *forecasts = &cache->forecasts;
     bool from_disk = !plan->ram_slots || plan->slots + plan->ram_slots < cache->store.experts;
     double rate = from_disk ? WN_USUAL_DISK_RATE : wn_experts_link_rate(cache);
     double saved = (forecasts->right - 0.5 * forecasts->wrong) * (double)plan->slot_bytes / rate;
-    return saved > ROUTER_SECONDS * TRIAL_STEPS * cache->store.network->layers;
+    double cost = ROUTER_SECONDS + (wn_fetch_possible(cache) ? WN_HOST_TURN_SECONDS : 0);
+    return saved > cost * TRIAL_STEPS * cache->store.network->layers;
 }
 
-void wn_ahead_begin(wn_experts *cache, const wn_step *step, int first_layer) {
+void wn_ahead_begin(wn_experts *cache, const wn_step *step) {
     wn_forecasts *forecasts = &cache->forecasts;
     cache->asked_ahead = 0;
     forecasts->count = 0;
-    if (step->kind == WN_STEP_PROMPT) wn_ahead_of_prompt(cache, step, first_layer);
+    if (step->kind == WN_STEP_PROMPT) wn_ahead_of_prompt(cache, step, cache->first_layer);
     /* With no link to use between layers, the disk refills the slots that a prompt has given back. */
     if (step->kind == WN_STEP_DECODE && cache->refill.stale && !wn_store_has_link(&cache->store)) wn_refill_read(cache);
     if (step->kind == WN_STEP_PROMPT || !forecasts->allowed) return;

@@ -82,18 +82,32 @@ static cost *cost_of(wn_cpu_share *share, int count) {
     return &share->costs[WN_MIN(count, MEASURED_COUNTS) - 1];
 }
 
+static double seconds_with(wn_cpu_share *share, int count, int misses, double bytes, double link_rate) {
+    double on_link = count < misses ? LINK_LATENCY + (misses - count) * bytes / link_rate : 0;
+    cost known = count ? *cost_of(share, count) : (cost){0};
+    return fmax(on_link, known.tries == FIRST_TRIES ? RETURN_LATENCY + count * bytes * known.seconds_a_byte : 0);
+}
+
+static int best_count(wn_cpu_share *share, int misses, int most, double bytes, double link_rate) {
+    int best = 0;
+    double least = INFINITY;
+    for (int count = 0; count <= most; count++) {
+        double seconds = seconds_with(share, count, misses, bytes, link_rate);
+        if (seconds < least) least = seconds, best = count;
+    }
+    return best;
+}
+
 int wn_cpu_share_choose(wn_cpu_share *share, int misses, int most, size_t expert_bytes, double link_rate) {
     share->chosen_at = wn_seconds();
-    int best = 0;
-    double least = INFINITY, bytes = (double)expert_bytes;
-    for (int count = 0; count <= most; count++) {
-        double on_link = count < misses ? LINK_LATENCY + (misses - count) * bytes / link_rate : 0;
-        cost known = count ? *cost_of(share, count) : (cost){0};
-        double on_cpu = known.tries == FIRST_TRIES ? RETURN_LATENCY + count * bytes * known.seconds_a_byte : 0;
-        if (fmax(on_link, on_cpu) < least) least = fmax(on_link, on_cpu), best = count;
-    }
+    return best_count(share, misses, most, (double)expert_bytes, link_rate);
+}
+
+double wn_cpu_share_saving(wn_cpu_share *share, int misses, size_t expert_bytes, double link_rate) {
     for (int i = 0; i < MEASURED_COUNTS; i++) share->costs[i].seconds_a_byte *= 1 - DOUBT;
-    return best;
+    double bytes = (double)expert_bytes;
+    int best = best_count(share, misses, misses, bytes, link_rate);
+    return seconds_with(share, 0, misses, bytes, link_rate) - seconds_with(share, best, misses, bytes, link_rate);
 }
 
 /* A thread that was preempted says little about the next layer, so a slow run counts as twice the usual at most. */

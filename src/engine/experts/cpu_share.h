@@ -15,6 +15,10 @@ void wn_cpu_share_free(wn_cpu_share *share);
 /* How many of a layer's misses, and at most `most`, it should take for both to be done soonest. */
 int wn_cpu_share_choose(wn_cpu_share *share, int misses, int most, size_t expert_bytes, double link_rate);
 
+/* The seconds that the best share of these misses would save. Call it for every layer, whether it has a share or not.
+ */
+double wn_cpu_share_saving(wn_cpu_share *share, int misses, size_t expert_bytes, double link_rate);
+
 /* Runs `op`, all of whose handles are to staging memory, for the `count` experts in `table`. Their outputs then go to
  * the same places in `out`, on the device of `step`. */
 void wn_cpu_share_run(wn_cpu_share *share, const wn_step *step, const wn_experts_op *op, const wn_expert_slot *table,

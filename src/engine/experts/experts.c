@@ -26,6 +26,7 @@ static void lay_out_exchange(const wn_engine *engine, wn_exchange *exchange) {
     exchange->x = take(buffer, inputs);
     exchange->outputs = take(buffer, inputs * network->experts_used);
     exchange->tables = take(buffer, WN_WAVE_TABLES * WN_ROUND_UP(network->experts * sizeof(wn_expert_slot), WN_ALIGN));
+    exchange->directory = take(buffer, wn_experts_directory_bytes(engine));
 }
 
 static wn_backend_options cpu_options(const wn_engine *engine, const char *disable) {
@@ -101,6 +102,7 @@ static bool set_up(wn_experts *cache, const winnow_options *options, winnow_erro
     cache->forecasts.on = cache->forecasts.allowed =
         !engine->synthetic_routing && !wn_switched_off(&for_cpu, "expert-forecast");
     if (plan->ram_slots) cache->spare_slots = WN_MIN(engine->network->experts_used, plan->slots / 8);
+    wn_fetch_open(cache, !wn_switched_off(&for_cpu, "device-fetch"));
     place_slots(cache);
     backend->device.zero(backend, (wn_ref){&engine->expert_table, 0}, engine->expert_table.bytes);
     return wn_backend_wait(backend, error);
@@ -194,12 +196,14 @@ void wn_experts_take_back(wn_engine *engine, size_t start, size_t end) {
 
 /* ---- Steps ---- */
 
-bool wn_experts_begin(wn_engine *engine, const wn_step *step, int first_layer, int end_layer) {
+wn_expert_way wn_experts_begin(wn_engine *engine, const wn_step *step, int first_layer, int end_layer) {
     wn_experts *cache = engine->cache;
-    cache->end_layer = end_layer;
+    cache->first_layer = first_layer, cache->end_layer = end_layer;
     wn_usage_begin(cache, step);
-    wn_ahead_begin(cache, step, first_layer);
-    return step->kind == WN_STEP_DECODE && cache->forecasts.on;
+    wn_ahead_begin(cache, step);
+    if (step->kind == WN_STEP_PROMPT) return WN_EXPERTS_IN_WAVES;
+    if (cache->forecasts.on) return WN_EXPERTS_FORECAST;
+    return wn_fetch_begin(cache, step) ? WN_EXPERTS_FETCHED : WN_EXPERTS_IN_WAVES;
 }
 
 void wn_experts_end(wn_engine *engine, winnow_status outcome) {

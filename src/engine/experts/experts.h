@@ -23,11 +23,15 @@ bool wn_experts_tend(wn_engine *engine);
 void wn_experts_lend(wn_engine *engine, size_t start, size_t end);
 void wn_experts_take_back(wn_engine *engine, size_t start, size_t end);
 
-/* ---- A step: begin, then routed, gather and release for each layer, and end once the device has been waited for ----
- */
+/* ---- A step: begin, the calls of the way that it returns, and end once the device has been waited for ---- */
 
-/* Returns whether the pass should forecast each next layer's choices. */
-bool wn_experts_begin(wn_engine *engine, const wn_step *step, int first_layer, int end_layer);
+wn_expert_way wn_experts_begin(wn_engine *engine, const wn_step *step, int first_layer, int end_layer);
+void wn_experts_end(wn_engine *engine, winnow_status outcome);
+
+/* Brings wn_experts_report up to date. */
+void wn_experts_publish(wn_experts *cache);
+
+/* ---- In waves, with or without forecasts: these three for each layer ---- */
 
 /* Sends the host what it needs. It alone may be recorded. */
 void wn_experts_routed(wn_engine *engine, const wn_step *step, const wn_experts_op *op, wn_ref forecast);
@@ -36,9 +40,18 @@ void wn_experts_routed(wn_engine *engine, const wn_step *step, const wn_experts_
  * with engine->expert_table as its slots, and may issue more before the release. */
 void wn_experts_gather(wn_engine *engine, const wn_step *step, int layer, const wn_experts_op *op);
 void wn_experts_release(wn_engine *engine);
-void wn_experts_end(wn_engine *engine, winnow_status outcome);
 
-/* Brings wn_experts_report up to date. */
-void wn_experts_publish(wn_experts *cache);
+/* ---- Fetched by the device ---- */
+
+/* The scratch that a decode step must have for the `directory` below; 0 if the plan has no link. */
+size_t wn_experts_directory_bytes(const wn_engine *engine);
+
+/* Before the layers, and then before each layer's `op`, with engine->expert_table as its slots. Both may be recorded.
+ */
+void wn_experts_send_directory(wn_engine *engine, const wn_step *step, wn_ref directory);
+void wn_experts_fetch(wn_engine *engine, const wn_step *step, int layer, const wn_experts_op *op, wn_ref directory);
+
+/* Once the step has been issued: waits for its last routing, and does the books while the device finishes. */
+void wn_experts_account(wn_engine *engine, const wn_step *step);
 
 #endif

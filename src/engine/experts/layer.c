@@ -201,7 +201,7 @@ void wn_experts_gather(wn_engine *engine, const wn_step *step, int layer, const 
     wn_experts *cache = engine->cache;
     wn_layer_job *job = &cache->job;
     job->step = step, job->op = op, job->layer = layer;
-    job->count = job->cpu_count = 0;
+    job->hits = job->count = job->cpu_count = 0;
     if (!wn_step_proceed(step) || !receive_routing(cache)) return;
     sort_wanted(cache);
     int last_wave = run_early_waves(cache);
@@ -213,10 +213,12 @@ void wn_experts_release(wn_engine *engine) {
     wn_experts *cache = engine->cache;
     wn_layer_job *job = &cache->job;
     release_wave(cache);
-    if (job->step->kind == WN_STEP_PROMPT)
+    if (job->step->kind == WN_STEP_PROMPT) {
         wn_ahead_of_prompt(cache, job->step, job->layer + 1);
-    else
+    } else {
         wn_ahead_of_token(cache);
+        wn_fetch_note(cache, job->step, job->layer, job->count + job->cpu_count - job->hits);
+    }
     for (int i = 0; i < job->count + job->cpu_count; i++) {
         job->counts[job->wanted[i] % job->op->experts] = 0;
         if (i < job->count) continue;

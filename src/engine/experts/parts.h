@@ -11,7 +11,10 @@
 #include "engine/experts/store.h"
 #include "engine/report.h"
 
-enum { WN_WAVE_TABLES = 8, WN_MOST_FORECASTS = 4 };
+enum { WN_WAVE_TABLES = 8, WN_MOST_FORECASTS = 4, WN_MOST_SPARES = 1024 };
+
+/* What it costs a layer to stop for the host, where the device could fetch by itself. */
+#define WN_HOST_TURN_SECONDS 30e-6
 
 /* Staging memory through which a layer's routing reaches the host, and its slots the device. */
 typedef struct wn_exchange {
@@ -21,6 +24,7 @@ typedef struct wn_exchange {
     wn_ref tables;            /* wn_expert_slot [WN_WAVE_TABLES][experts], used in turn */
     wn_ticket table_users[WN_WAVE_TABLES];
     unsigned waves;
+    wn_ref directory; /* see fetch.c; only with a link */
 } wn_exchange;
 
 /* Running the next layer's router early costs time, so it goes on only while its guesses save more. */
@@ -30,6 +34,16 @@ typedef struct wn_forecasts {
     int right, wrong;
     int fetched[WN_MOST_FORECASTS], count; /* for the layer to come */
 } wn_forecasts;
+
+/* Decode steps in which the device fetches by itself. */
+typedef struct wn_fetching {
+    bool allowed;
+    int next_checked;     /* the expert whose arrival in RAM is awaited */
+    uint64_t homes_as_of; /* store.ram.emptied, when the directory's homes were listed */
+    double miss_rate;     /* of recent layers' choices; a repeated miss counts once */
+    double cpu_saving;    /* seconds that the CPU's share would save such a layer */
+    wn_slot *spares[WN_MOST_SPARES];
+} wn_fetching;
 
 typedef struct wn_ranked {
     double score;
@@ -67,6 +81,7 @@ struct wn_experts {
     wn_cpu_share *cpu_share; /* or NULL */
     wn_exchange exchange;
     wn_forecasts forecasts;
+    wn_fetching fetching;
     wn_refill refill;
     double pinned_rate, pageable_rate; /* of the link, in bytes a second */
     int spare_slots;                   /* kept free, so that a miss waits for no eviction */
@@ -76,7 +91,7 @@ struct wn_experts {
     wn_string hot_set;
 
     /* Of the step that runs. */
-    int end_layer;
+    int first_layer, end_layer;
     wn_layer_job job;
     int asked_ahead; /* a long prompt has asked for the experts below this one */
 
@@ -96,8 +111,18 @@ void wn_hot_set_save(const wn_experts *cache);
 void wn_usage_begin(wn_experts *cache, const wn_step *step);
 void wn_usage_note(wn_experts *cache, const int32_t *choices);
 
+/* Scores `count` choices, which weigh so much after fading, and expects nothing. */
+void wn_usage_add(wn_experts *cache, int expert, int count, double weight);
+
+/* fetch.c: `possible` says whether RAM is ready for it; `begin` whether this step does it, and then prepares that.
+ * Every layer of a decode step is noted, whichever way it runs. */
+void wn_fetch_open(wn_experts *cache, bool allowed);
+bool wn_fetch_possible(wn_experts *cache);
+bool wn_fetch_begin(wn_experts *cache, const wn_step *step);
+void wn_fetch_note(wn_experts *cache, const wn_step *step, int layer, int misses);
+
 /* ahead.c: what travels while the device computes other things. */
-void wn_ahead_begin(wn_experts *cache, const wn_step *step, int first_layer);
+void wn_ahead_begin(wn_experts *cache, const wn_step *step);
 void wn_ahead_of_prompt(wn_experts *cache, const wn_step *step, int next_layer);
 
 void wn_ahead_of_token(wn_experts *cache);
@@ -106,9 +131,12 @@ static inline void *wn_host_of(wn_ref ref) {
     return ref.buffer->host + ref.offset;
 }
 
+static inline bool wn_ram_is_pinned(const wn_experts *cache) {
+    return cache->pinned && wn_pinned_settled(cache->pinned) && !wn_pinned_refused(cache->pinned);
+}
+
 static inline double wn_experts_link_rate(const wn_experts *cache) {
-    bool pinned = cache->pinned && wn_pinned_settled(cache->pinned) && !wn_pinned_refused(cache->pinned);
-    return pinned ? cache->pinned_rate : cache->pageable_rate;
+    return wn_ram_is_pinned(cache) ? cache->pinned_rate : cache->pageable_rate;
 }
 
 /* Slots of the device that are not lent, as far as RAM can feed them. */

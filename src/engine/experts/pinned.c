@@ -80,6 +80,15 @@ wn_ref wn_pinned_slot(const wn_pinned *pinned, int slot) {
                                                   : offset_of(pinned->shape, WN_SLOT_SMALL, slot - large)};
 }
 
+wn_address wn_pinned_address(const wn_pinned *pinned, int slot) {
+    const size_t *slot_bytes = pinned->shape.slot_bytes;
+    int large = pinned->shape.slots[WN_SLOT_LARGE], each = slots_a_step(slot_bytes[WN_SLOT_LARGE]);
+    const wn_buffer *step = &pinned->steps[slot < large ? slot / each
+                                                        : WN_CEIL_DIV(large, each) +
+                                                              (slot - large) / slots_a_step(slot_bytes[WN_SLOT_SMALL])];
+    return step->address + (size_t)(pinned->memory.host + wn_pinned_slot(pinned, slot).offset - step->host);
+}
+
 static void give_up(wn_pinned *pinned, const char *cause) {
     size_t left = 0;
     for (int i = pinned->pinned_count; i < pinned->step_count; i++) left += pinned->steps[i].bytes;

@@ -25,6 +25,9 @@ void wn_pinned_start(wn_pinned *pinned, wn_ram_shape used);
 bool wn_pinned_settled(const wn_pinned *pinned);
 bool wn_pinned_refused(const wn_pinned *pinned);
 
+/* Where the device's kernels find a slot, once every slot is pinned. */
+wn_address wn_pinned_address(const wn_pinned *pinned, int slot);
+
 /* Logs a refusal, once. The pinning thread does not, since the log's callback belongs on the caller's. */
 void wn_pinned_warn(wn_pinned *pinned);
 

@@ -78,7 +78,16 @@ static void drop(wn_store *store, wn_tier *tier, wn_slot *slot) {
     int expert = slot->expert;
     if (slot->state == WN_SLOT_FILLING && tier == wn_store_lowest(store)) wn_reader_cancel(store->reader, &slot->reads);
     wn_tier_empty(tier, slot);
+    if (tier == &store->device && store->places) store->places[expert] = 0;
     wn_store_rank(store, expert);
+}
+
+/* Passes NULL on. */
+static wn_slot *assign(wn_store *store, wn_tier *tier, wn_slot *slot, int expert) {
+    if (!slot) return NULL;
+    wn_tier_assign(tier, slot, expert);
+    if (tier == &store->device && store->places) store->places[expert] = wn_ref_address(slot->memory);
+    return slot;
 }
 
 /* The slot to evict if fewer than `slots` are free, or NULL. */
@@ -91,7 +100,7 @@ static wn_slot *claim_ram(wn_store *store, int expert, double limit) {
     wn_slot_size size = wn_store_size_of(store, expert);
     wn_slot *victim = victim_in(&store->ram, size, 1, limit);
     if (victim) drop(store, &store->ram, victim);
-    return store->ram.free[size].count ? wn_tier_assign(&store->ram, size, expert) : NULL;
+    return assign(store, &store->ram, wn_tier_vacancy(&store->ram, size), expert);
 }
 
 /* Between the two tiers, either way. Ops and the opposite lane may still be using either slot. */
@@ -126,7 +135,7 @@ void wn_store_make_room(wn_store *store, int slots, double limit) {
 
 static wn_slot *claim_device(wn_store *store, int expert, double limit) {
     wn_store_make_room(store, 1, limit);
-    return store->device.in_state[WN_SLOT_FREE] ? wn_tier_assign(&store->device, WN_SLOT_LARGE, expert) : NULL;
+    return assign(store, &store->device, wn_tier_vacancy(&store->device, WN_SLOT_LARGE), expert);
 }
 
 /* ---- Arriving ---- */
@@ -208,6 +217,10 @@ void wn_store_release(wn_store *store, wn_slot *slot) {
     slot->used[WN_LANE_OPS] = wn_traffic_draw(&store->traffic, WN_LANE_OPS);
     store->expected[slot->expert] = false;
     offer(store, &store->device, slot);
+}
+
+void wn_store_adopt(wn_store *store, wn_slot *slot, int expert) {
+    wn_tier_filled(&store->device, assign(store, &store->device, slot, expert));
 }
 
 void wn_store_release_ram(wn_store *store, wn_slot *slot) {

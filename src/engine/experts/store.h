@@ -23,6 +23,7 @@ typedef struct wn_store {
     double *scores; /* [experts]: the base-2 logarithm of the decayed number of uses, on a scale that rises with time */
     bool *expected; /* [experts]: needed soon, so the last to be evicted */
     wn_moved moved;
+    wn_address *places; /* optional, [experts]: kept at each one's slot on the device, or 0 */
 } wn_store;
 
 /* Limits on what may be evicted: anything that is not expected, or only RAM's copies of what the device has too. */
@@ -72,6 +73,9 @@ bool wn_store_prefetch(wn_store *store, int expert, double limit);
  * until wn_store_release, which follows those ops. Some slot must be neither held nor borrowed. */
 wn_slot *wn_store_demand(wn_store *store, int expert);
 void wn_store_release(wn_store *store, wn_slot *slot);
+
+/* For a free slot that the device has filled by itself. It is then held, as above. */
+void wn_store_adopt(wn_store *store, wn_slot *slot, int expert);
 
 /* Ends a hold on a slot in RAM. */
 void wn_store_release_ram(wn_store *store, wn_slot *slot);

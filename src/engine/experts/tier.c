@@ -42,13 +42,12 @@ static void become(wn_tier *tier, wn_slot *slot, wn_slot_state state) {
     if (tier->watch) tier->watch(tier);
 }
 
-wn_slot *wn_tier_assign(wn_tier *tier, wn_slot_size size, int expert) {
-    wn_slot *slot = tier->slot_of[expert] = tier->free[size].slots[0];
+void wn_tier_assign(wn_tier *tier, wn_slot *slot, int expert) {
+    tier->slot_of[expert] = slot;
     leave(&tier->free[slot->size], slot);
     slot->expert = expert;
     slot->held = true;
     become(tier, slot, WN_SLOT_FILLING);
-    return slot;
 }
 
 void wn_tier_filled(wn_tier *tier, wn_slot *slot) {

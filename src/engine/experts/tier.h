@@ -61,8 +61,13 @@ void wn_tier_close(wn_tier *tier);
 /* The host's memory that wn_tier_open takes. */
 size_t wn_tier_bytes(int slots, int experts);
 
-/* The slot that has been free the longest, now filling with the expert and held. There must be one. */
-wn_slot *wn_tier_assign(wn_tier *tier, wn_slot_size size, int expert);
+/* The slot that has been free the longest; or NULL. */
+static inline wn_slot *wn_tier_vacancy(const wn_tier *tier, wn_slot_size size) {
+    return tier->free[size].count ? tier->free[size].slots[0] : NULL;
+}
+
+/* A free slot is now filling with the expert, and held. */
+void wn_tier_assign(wn_tier *tier, wn_slot *slot, int expert);
 void wn_tier_filled(wn_tier *tier, wn_slot *slot);
 void wn_tier_empty(wn_tier *tier, wn_slot *slot);
 

@@ -19,12 +19,16 @@ void wn_usage_begin(wn_experts *cache, const wn_step *step) {
     if (step->kind == WN_STEP_DECODE) cache->clock += 1 / HALF_LIFE;
 }
 
-static void add_uses(wn_experts *cache, int expert, double weight) {
+void wn_usage_add(wn_experts *cache, int expert, int count, double weight) {
     wn_store *store = &cache->store;
     store->scores[expert] = log_sum(store->scores[expert], cache->clock + log2(weight));
-    store->expected[expert] = true;
-    cache->uses[expert] += (float)cache->job.counts[expert % store->network->experts];
+    cache->uses[expert] += (float)count;
     wn_store_rank(store, expert);
+}
+
+static void add_uses(wn_experts *cache, int expert, double weight) {
+    cache->store.expected[expert] = true;
+    wn_usage_add(cache, expert, cache->job.counts[expert % cache->store.network->experts], weight);
 }
 
 /* A prompt stops the clock and fades each layer as it gets there. Otherwise every layer's new experts would outrank
