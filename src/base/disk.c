@@ -157,20 +157,24 @@ static int read_at_least(int descriptor, size_t offset, size_t needed, size_t ro
 
 /* In one request: whole sectors straight to `to`, and the two that are cut through the spare, which has two blocks
  * since `bytes` is not 0. False if anything is amiss. */
-static bool read_in_place(const wn_disk_file *file, size_t offset, size_t bytes, uint8_t *to, uint8_t *spare) {
+static bool read_in_place(const wn_disk_file *file, size_t offset, size_t bytes, uint8_t *to, uint8_t *spare,
+                          wn_aio *aio) {
     size_t sector = file->sector, lead = offset % sector, head = (sector - lead) % sector;
     if ((uintptr_t)to % sector != lead || bytes < head + sector) return false;
     size_t tail = (bytes - head) % sector, middle = bytes - head - tail;
     struct iovec parts[] = {{spare, sector}, {to + head, middle}, {spare + WN_DISK_BLOCK, sector}};
-    ssize_t got = preadv(file->direct, parts + !head, 1 + !!head + !!tail, (off_t)(offset - lead));
-    if (got < (ssize_t)(lead + bytes)) return false;
+    wn_aio_read read = {offset - lead, parts + !head, 1 + !!head + !!tail, 0};
+    if (aio && aio->context)
+        wn_aio_read_all(aio, file->direct, &read, 1);
+    else
+        read.got = preadv(file->direct, read.parts, read.count, (off_t)read.offset);
+    if (read.got < (ssize_t)(lead + bytes)) return false;
     memcpy(to, spare + lead, head);
     memcpy(to + head + middle, spare + WN_DISK_BLOCK, tail);
     return true;
 }
 
 static int read_direct(const wn_disk_file *file, size_t offset, size_t bytes, uint8_t *to, uint8_t *spare) {
-    if (read_in_place(file, offset, bytes, to, spare)) return 0;
     size_t lead = offset % WN_DISK_BLOCK;
     int outcome =
         read_at_least(file->direct, offset - lead, lead + bytes, WN_ROUND_UP(lead + bytes, WN_DISK_BLOCK), spare);
@@ -182,9 +186,11 @@ int wn_disk_read_plain(const wn_disk_file *file, size_t offset, size_t bytes, vo
     return read_at_least(file->plain, offset, bytes, bytes, to);
 }
 
-int wn_disk_read(const wn_disk_file *file, size_t offset, size_t bytes, void *to, void *spare) {
-    bool cached = wn_disk_is_cached(file, offset, bytes);
+int wn_disk_read(const wn_disk_file *file, size_t offset, size_t bytes, void *to, void *spare, wn_aio *aio) {
+    /* Asking takes time for each page, and the first usually settles it. */
+    bool cached = wn_disk_is_cached(file, offset, WN_MIN(bytes, 1)) && wn_disk_is_cached(file, offset, bytes);
     if (!cached && file->direct >= 0) {
+        if (read_in_place(file, offset, bytes, to, spare, aio)) return 0;
         /* Some file systems refuse only now, and some refuse to go on from a short read. */
         int outcome = read_direct(file, offset, bytes, to, spare);
         if (outcome != EINVAL) return outcome;

@@ -2,6 +2,7 @@
 #ifndef WN_BASE_DISK_H
 #define WN_BASE_DISK_H
 
+#include "base/aio.h"
 #include "base/guard.h"
 
 /* Reads past the page cache start, end and land on multiples of this. */
@@ -30,8 +31,9 @@ wn_disk_file *wn_disk_open(const char *path, winnow_error *error);
 void wn_disk_close(wn_disk_file *file);
 
 /* Takes from the page cache what is wholly there, and adds nothing to it. `spare` is aligned to a block; `to` need not
- * be, but saves a copy if it lies as far into a sector as `offset` does. Returns the outcome. */
-int wn_disk_read(const wn_disk_file *file, size_t offset, size_t bytes, void *to, void *spare);
+ * be, but saves a copy if it lies as far into a sector as `offset` does. Such a read goes through `aio`, if that is
+ * given and open. Returns the outcome. */
+int wn_disk_read(const wn_disk_file *file, size_t offset, size_t bytes, void *to, void *spare, wn_aio *aio);
 
 /* Through the page cache, which keeps what is read. */
 int wn_disk_read_plain(const wn_disk_file *file, size_t offset, size_t bytes, void *to);

@@ -4,7 +4,7 @@
 
 #include "base/disk.h"
 
-#define WN_SCATTER_DEPTH 128
+#define WN_SCATTER_DEPTH WN_AIO_DEPTH
 
 typedef struct wn_scatter wn_scatter;
 

@@ -14,9 +14,9 @@ enum { DEFAULT_DEPTH = 16, DEFAULT_PIECE_BYTES = 512 << 10, MADE_PIECE_BYTES = 1
 enum { STACK_BYTES_TOUCHED = 32 << 10 };
 
 /* A decoded token waits for one expert at a time, and waking a thread would add to each. So the waiter spins for a
- * while, and so does a thread for each matrix, where there are cores to spare. */
-#define SPIN_SECONDS 1e-3
-enum { MOST_LISTENERS = 3, CORES_A_LISTENER = 4 };
+ * while. Where there are cores to spare, so does a thread for each matrix: before its read, and during it. */
+#define SPIN_SECONDS 3e-3
+enum { MOST_LISTENERS = 3, CORES_A_LISTENER = 4, POLLERS_A_LISTENER = 2 };
 
 /* Bytes of a tensor, and where they go. */
 typedef struct wn_read_span {
@@ -33,6 +33,7 @@ typedef struct queue {
 typedef struct worker {
     wn_reader *reader;
     uint8_t *spare;
+    wn_aio aio; /* open if there are listeners, and the system allows */
     pthread_t thread;
 } worker;
 
@@ -45,7 +46,7 @@ struct wn_reader {
     pthread_mutex_t lock; /* of all below, and of the groups */
     pthread_cond_t work, group_done, span_freed;
     queue background, urgent;
-    int background_in_flight, idle;
+    int in_flight, background_in_flight, idle;
     int listening;    /* threads that spin, less those that have been called */
     atomic_int calls; /* that none of them has answered yet; read without the lock too */
     bool stopping;
@@ -158,26 +159,28 @@ static wn_read_span take_piece(wn_reader *reader, wn_reads *reads) {
     return piece;
 }
 
-static int read_piece(const worker *self, const wn_read_span *piece) {
+static int read_piece(worker *self, const wn_read_span *piece, bool polled) {
     const wn_tensor *tensor = piece->tensor;
     if (tensor->file && self->reader->fills_cache)
         return wn_disk_read_plain(tensor->file, file_offset(tensor, piece->start), piece->bytes, piece->to);
     if (tensor->file)
-        return wn_disk_read(tensor->file, file_offset(tensor, piece->start), piece->bytes, piece->to, self->spare);
+        return wn_disk_read(tensor->file, file_offset(tensor, piece->start), piece->bytes, piece->to, self->spare,
+                            polled ? &self->aio : NULL);
     wn_tensor_read(tensor, piece->start / tensor->row_bytes, piece->bytes / tensor->row_bytes, piece->to, NULL);
     return 0;
 }
 
 /* Called with the lock, which it gives up meanwhile. A failure ends the group, since a failing disk is slow too. */
-static void serve(const worker *self, wn_reads *reads) {
+static void serve(worker *self, wn_reads *reads) {
     wn_reader *reader = self->reader;
     int in_background = !reads->urgent;
     wn_read_span piece = take_piece(reader, reads);
-    reader->background_in_flight += in_background;
+    bool polled = !in_background && reader->in_flight < POLLERS_A_LISTENER * reader->most_listeners;
+    reader->in_flight++, reader->background_in_flight += in_background;
     pthread_mutex_unlock(&reader->lock);
-    int outcome = read_piece(self, &piece);
+    int outcome = read_piece(self, &piece, polled);
     lock(reader);
-    reader->background_in_flight -= in_background;
+    reader->in_flight--, reader->background_in_flight -= in_background;
     if (!outcome) reader->served += piece.bytes;
     if (outcome && !reads->failed) {
         reads->failed = piece.tensor;
@@ -199,8 +202,10 @@ static void listen_until(wn_reader *reader, double end) {
 }
 
 static void *work(void *context) {
-    const worker *self = context;
+    worker *self = context;
     wn_reader *reader = self->reader;
+    self->aio.spin_seconds = SPIN_SECONDS;
+    if (reader->most_listeners > 0) wn_aio_open(&self->aio, 1);
     lock(reader);
     for (double awake_until = 0; !reader->stopping;) {
         if (reader->urgent.first) {
@@ -217,6 +222,7 @@ static void *work(void *context) {
         }
     }
     pthread_mutex_unlock(&reader->lock);
+    wn_aio_close(&self->aio);
     return NULL;
 }
 

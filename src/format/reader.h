@@ -25,7 +25,7 @@ typedef struct wn_reads {
 typedef struct wn_reader_options {
     int depth; /* the most pieces in flight, each on a thread; background reads get half */
     size_t piece_bytes;
-    int listeners;    /* threads that stay awake for a moment after an urgent read; negative: none */
+    int listeners;    /* threads that stay awake for a moment in and after an urgent read; negative: none */
     bool fills_cache; /* reads through the page cache after all */
 } wn_reader_options;
 

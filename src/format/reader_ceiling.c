@@ -22,7 +22,7 @@ static void read_until_deadline(void *context, int task, int thread) {
     while (!t->outcome && wn_seconds() < t->deadline &&
            (offset = atomic_fetch_add(&t->next, PIECE_BYTES)) < file_bytes) {
         size_t bytes = WN_MIN(PIECE_BYTES, file_bytes - offset);
-        int outcome = wn_disk_read(t->file, offset, bytes, to, to + WN_DISK_SPARE_BYTES(PIECE_BYTES));
+        int outcome = wn_disk_read(t->file, offset, bytes, to, to + WN_DISK_SPARE_BYTES(PIECE_BYTES), NULL);
         if (outcome) t->outcome = outcome;
         t->done += bytes;
     }

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #ifdef __linux__
+#include <linux/aio_abi.h>
 #include <sys/syscall.h>
 #endif
 
@@ -26,6 +27,7 @@
 static struct {
     atomic_long reads, bytes;           /* asked for one by one */
     atomic_long in_place;               /* of those, the ones that need no copy */
+    atomic_long polled;                 /* and of those, the ones for which no thread sleeps */
     atomic_long batches, batched_reads; /* asked for together */
     atomic_long fail_from;              /* reads with this number or a later one fail; 0: none */
     atomic_bool stalls, refuses_direct, refuses_batches;
@@ -34,7 +36,7 @@ static struct {
 } disk;
 
 static inline void reset_disk(void) {
-    disk.reads = disk.in_place = disk.bytes = disk.batches = disk.batched_reads = disk.fail_from = 0;
+    disk.reads = disk.in_place = disk.polled = disk.bytes = disk.batches = disk.batched_reads = disk.fail_from = 0;
     disk.stalls = disk.refuses_direct = disk.refuses_batches = false;
 }
 
@@ -59,6 +61,14 @@ static inline bool admit_read(int descriptor, size_t bytes, off_t offset) {
     return !refused && !(disk.fail_from && number >= disk.fail_from);
 }
 
+static inline bool admit_parts(int descriptor, const struct iovec *parts, int count, off_t offset) {
+    size_t bytes = 0;
+    for (int i = 0; i < count; i++) bytes += parts[i].iov_len;
+    bool admitted = admit_read(descriptor, bytes, offset);
+    disk.in_place += admitted;
+    return admitted;
+}
+
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 ssize_t pread(int descriptor, void *to, size_t bytes, off_t offset) {
     if (!admit_read(descriptor, bytes, offset)) return -1;
@@ -66,10 +76,7 @@ ssize_t pread(int descriptor, void *to, size_t bytes, off_t offset) {
 }
 
 ssize_t preadv(int descriptor, const struct iovec *parts, int count, off_t offset) {
-    size_t bytes = 0;
-    for (int i = 0; i < count; i++) bytes += parts[i].iov_len;
-    if (!admit_read(descriptor, bytes, offset)) return -1;
-    disk.in_place++;
+    if (!admit_parts(descriptor, parts, count, offset)) return -1;
     return ((ssize_t(*)(int, const struct iovec *, int, off_t))dlsym(RTLD_NEXT, "preadv"))(descriptor, parts, count,
                                                                                            offset);
 }
@@ -82,11 +89,20 @@ __attribute__((no_sanitize("address"))) long syscall(long number, ...) {
     va_start(list, number);
     for (size_t i = 0; i < WN_COUNT(word); i++) word[i] = va_arg(list, long);
     va_end(list);
-    if ((number == SYS_io_setup && disk.refuses_batches) || (number == SYS_io_submit && disk.fail_from)) {
+    static _Thread_local bool reads_one_by_one;
+    if (number == SYS_io_setup) reads_one_by_one = word[0] == 1;
+    if (number == SYS_io_submit && reads_one_by_one) {
+        // NOLINTBEGIN(performance-no-int-to-ptr)
+        const struct iocb *read = *(struct iocb **)word[2];
+        if (!admit_parts((int)read->aio_fildes, (const struct iovec *)read->aio_buf, (int)read->aio_nbytes,
+                         read->aio_offset))
+            return -1;
+        // NOLINTEND(performance-no-int-to-ptr)
+        disk.polled++;
+    } else if ((number == SYS_io_setup && disk.refuses_batches) || (number == SYS_io_submit && disk.fail_from)) {
         errno = number == SYS_io_setup ? ENOSYS : EIO;
         return -1;
-    }
-    if (number == SYS_io_submit) {
+    } else if (number == SYS_io_submit) {
         disk.batches++;
         disk.batched_reads += word[1];
     }

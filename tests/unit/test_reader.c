@@ -86,10 +86,7 @@ static void any_rows_arrive_from_a_file_or_from_make_rows(void **state) {
     read_ranges(wn_gguf_tensor(made, "table"));
 }
 
-static void rows_that_lie_as_in_the_file_arrive_without_a_copy(void **state) {
-    (void)state;
-    skip_unless(make_cold(table->file) && table->file->sector == WN_DISK_SECTOR,
-                "the disk has no small sectors, or shows no cache");
+static void read_in_place(void) {
     wn_reader *reader = new_reader(4);
     uint8_t *sector = got + WN_DISK_SECTOR - (uintptr_t)got % WN_DISK_SECTOR;
     for (size_t i = 0; i < 300; i++) { /* through every lead and tail, and to the file's end */
@@ -104,6 +101,19 @@ static void rows_that_lie_as_in_the_file_arrive_without_a_copy(void **state) {
     }
     assert_true(disk.in_place >= 300 && disk.reads < disk.in_place + 30); /* a last piece may be under a sector */
     wn_reader_free(reader);
+}
+
+static void rows_that_lie_as_in_the_file_arrive_without_a_copy(void **state) {
+    (void)state;
+    skip_unless(make_cold(table->file) && table->file->sector == WN_DISK_SECTOR,
+                "the disk has no small sectors, or shows no cache");
+    for (int refused = 0; refused < 2; refused++) {
+        disk.refuses_batches = refused;
+        bool can_poll = has_asynchronous_reads(table);
+        disk.reads = disk.in_place = disk.polled = 0;
+        read_in_place();
+        assert_int_equal(disk.polled, can_poll ? disk.in_place : 0);
+    }
 }
 
 static void the_page_cache_stays_empty_even_where_direct_reads_are_refused(void **state) {
