@@ -471,6 +471,30 @@ static void ram_is_pinned_in_steps(void **state) {
     wn_backend_close(backend);
 }
 
+static wn_address last_pin;
+
+static bool pin_elsewhere(wn_backend *backend, wn_buffer *buffer, winnow_error *why) {
+    (void)backend, (void)why;
+    buffer->address = last_pin += 1000ull * MIB;
+    return true;
+}
+
+/* Not every system gives a GPU the host's own addresses. */
+static void each_pinned_step_has_its_own_address(void **state) {
+    (void)state;
+    static const uint64_t mebibytes[] = {1000, 1060, 2000, 3000, 3050, 4000};
+    wn_ram_shape shape = {{3, 3}, {(size_t)60 * MIB, (size_t)50 * MIB}};
+    wn_backend *backend = far_open(&(wn_backend_options){0}, &error);
+    backend->link.pin = pin_elsewhere, last_pin = 0;
+    wn_pinned *pinned = wn_pinned_new(backend, shape, &error);
+    wn_pinned_start(pinned, shape);
+    while (!wn_pinned_settled(pinned)) usleep(200);
+    for (int slot = 0; slot < (int)WN_COUNT(mebibytes); slot++)
+        assert_int_equal(wn_pinned_address(pinned, slot), mebibytes[slot] * MIB);
+    wn_pinned_free(pinned);
+    wn_backend_close(backend);
+}
+
 /* With the mapping made unreadable, any use of it would be a crash. */
 static void streaming_neither_uses_the_mapping_nor_fills_the_page_cache(void **state) {
     (void)state;
@@ -547,6 +571,7 @@ int main(int argc, char **argv) {
         MENDED(scarce_ram_is_not_pinned_and_the_file_cache_goes_first),
         MENDED(the_prefix_cache_takes_no_ram_that_has_gone),
         MENDED(ram_is_pinned_in_steps),
+        MENDED(each_pinned_step_has_its_own_address),
         MENDED(streaming_neither_uses_the_mapping_nor_fills_the_page_cache),
         MENDED(ngram_rows_are_read_together_and_a_chunk_ahead),
     };

@@ -12,17 +12,17 @@
 
 /* ---- The directory: alike in staging memory and in the step's scratch ---- */
 
-typedef struct directory {
+typedef struct layout {
     size_t places, homes; /* wn_address [layers][experts] */
     size_t spares;        /* wn_address [WN_MOST_SPARES] */
     size_t taken;         /* int32 [layers + 1]: as sent, the most spares that the layers before may keep */
     size_t log;           /* wn_fetched [layers][rows][used], which alone travels back */
     size_t bytes;
-} directory;
+} layout;
 
-static directory lay_out(const wn_network *network) {
+static layout lay_out(const wn_network *network) {
     size_t table = sizeof(wn_address) * network->layers * network->experts;
-    directory at = {.homes = table, .spares = 2 * table, .taken = 2 * table + sizeof(wn_address) * WN_MOST_SPARES};
+    layout at = {.homes = table, .spares = 2 * table, .taken = 2 * table + sizeof(wn_address) * WN_MOST_SPARES};
     at.log = WN_ROUND_UP(at.taken + sizeof(int32_t) * (network->layers + 1), WN_ALIGN);
     at.bytes = at.log + sizeof(wn_fetched) * network->layers * WN_FETCH_CHOICES;
     return at;
@@ -118,30 +118,32 @@ bool wn_fetch_begin(wn_experts *cache, const wn_step *step) {
 
 /* ---- On the device ---- */
 
-void wn_experts_send_directory(wn_engine *engine, const wn_step *step, wn_ref to) {
+void wn_experts_send_directory(wn_engine *engine, const wn_step *step, wn_ref directory) {
     if (wn_step_proceed(step))
-        step->backend->device.copy(step->backend, to, engine->cache->exchange.directory, lay_out(engine->network).log);
+        step->backend->device.copy(step->backend, directory, engine->cache->exchange.directory,
+                                   lay_out(engine->network).log);
 }
 
-void wn_experts_fetch(wn_engine *engine, const wn_step *step, int layer, const wn_experts_op *op, wn_ref sent) {
+void wn_experts_fetch(wn_engine *engine, const wn_step *step, int layer, const wn_experts_op *op, wn_ref directory) {
     if (!wn_step_proceed(step)) return;
     const wn_experts *cache = engine->cache;
     wn_backend *backend = step->backend;
-    directory at = lay_out(engine->network);
+    layout at = lay_out(engine->network);
     int count = choices_of(cache, step);
     size_t earlier = sizeof(wn_address) * layer * op->experts, log_bytes = sizeof(wn_fetched) * count;
     backend->link.fetch(backend, &(wn_fetch){.choices = op->choices,
                                              .count = count,
-                                             .places = wn_ref_at(sent, at.places + earlier),
-                                             .homes = wn_ref_at(sent, at.homes + earlier),
-                                             .spares = wn_ref_at(sent, at.spares),
+                                             .places = wn_ref_at(directory, at.places + earlier),
+                                             .homes = wn_ref_at(directory, at.homes + earlier),
+                                             .spares = wn_ref_at(directory, at.spares),
                                              .bytes = wn_expert_bytes(engine->network, layer),
-                                             .taken = wn_ref_at(sent, at.taken + sizeof(int32_t) * layer),
+                                             .taken = wn_ref_at(directory, at.taken + sizeof(int32_t) * layer),
                                              .offsets = wn_expert_at(engine->network, layer, 0),
                                              .slots = op->slots,
-                                             .log = wn_ref_at(sent, at.log + log_bytes * layer)});
+                                             .log = wn_ref_at(directory, at.log + log_bytes * layer)});
     if (layer < cache->end_layer - 1) return;
-    wn_span log = {wn_ref_at(cache->exchange.directory, at.log), wn_ref_at(sent, at.log), log_bytes * cache->end_layer};
+    wn_span log = {wn_ref_at(cache->exchange.directory, at.log), wn_ref_at(directory, at.log),
+                   log_bytes * cache->end_layer};
     backend->link.relay(backend, &log, 1, true);
 }
 
