@@ -56,6 +56,9 @@ typedef struct far_device {
 /* Spoils what an op has just computed. */
 typedef void fault_fn(const wn_step *step, const wn_scene *call);
 
+/* A rate at which an engine lets the device fetch its own experts; the measured one depends on the machine. */
+#define FAR_FAST_LINK 1e11
+
 /* What tests set. */
 static const wn_backend_kind *far_ops = &wn_reference_kind;
 static uint64_t far_memory = 16 << 20, far_seed;

@@ -233,6 +233,7 @@ static wn_expert_report run_trial(int trial, bool all_in_ram, int *lenders) {
     if (all_in_ram) options.ram = 0;
     winnow_model *cached = open_model(options);
     assert_int_equal(cached->engine->plan.slots, options.expert_slots);
+    if (all_in_ram) cached->engine->cache->pinned_rate = FAR_FAST_LINK;
     *lenders += cached->engine->plan.lent > 0;
 
     twins all[SEQUENCES] = {start_twins(resident, cached), start_twins(resident, cached)};
@@ -392,6 +393,7 @@ static void a_device_keeps_what_it_fetches_and_the_host_counts_it(void **state) 
     enum { STEPS = 32 };
     winnow_model *model = open_with_slots(30, (winnow_options){.disable = "expert-forecast"});
     const wn_network *network = model->engine->network;
+    model->engine->cache->pinned_rate = FAR_FAST_LINK;
     settle(model);
     uint64_t uploaded = report_of(model).uploaded, before_last = far_fetched = 0;
     winnow_sequence *sequence = winnow_sequence_new(model, NULL);
@@ -408,27 +410,27 @@ static void a_device_keeps_what_it_fetches_and_the_host_counts_it(void **state) 
     winnow_model_close(model);
 }
 
-static void the_host_fetches_if_told_to_or_if_the_cpu_would_save_more(void **state) {
+/* Returns what the device has fetched by itself in the last of them. */
+static uint64_t step_with_link(winnow_sequence *sequence, double link_rate, int steps) {
+    sequence->model->engine->cache->pinned_rate = link_rate;
+    for (int i = 0; i < steps; i++) {
+        far_fetched = 0;
+        assert_true(winnow_sequence_step(sequence, i, NULL));
+    }
+    return far_fetched;
+}
+
+static void the_host_fetches_if_told_to_or_while_the_link_is_slow(void **state) {
     (void)state;
     for (int told = 0; told < 2; told++) {
         winnow_model *model =
-            open_model((winnow_options){.context = CONTEXT,
-                                        .expert_slots = 8,
-                                        .synthetic_routing = true,
-                                        .cpu_experts = told ? WINNOW_CPU_EXPERTS_OFF : WINNOW_CPU_EXPERTS_AUTO,
-                                        .disable = told ? "device-fetch" : NULL});
-        assert_true(wn_model_load(model, NULL, NULL));
+            open_with_slots(8, (winnow_options){.synthetic_routing = true, .disable = told ? "device-fetch" : NULL});
         settle(model);
-        wn_experts *cache = model->engine->cache;
-        cache->pinned_rate = 1e3; /* bytes a second */
         winnow_sequence *sequence = winnow_sequence_new(model, NULL);
-        far_fetched = 0;
-        for (int i = 0; i < 100; i++) assert_true(winnow_sequence_step(sequence, i, NULL));
-        assert_int_equal(far_fetched, 0);
-
-        cache->pinned_rate = 1e15, cache->fetching.cpu_saving = WN_HOST_TURN_SECONDS * 1.1;
-        for (int i = 0; i < 100; i++) assert_true(winnow_sequence_step(sequence, i, NULL));
-        assert_int_equal(far_fetched > 0, !told);
+        double slow = (double)model->engine->plan.slot_bytes / 200e-6;
+        assert_int_equal(step_with_link(sequence, FAR_FAST_LINK, 4) > 0, !told);
+        assert_int_equal(step_with_link(sequence, slow, 100), 0);
+        assert_int_equal(step_with_link(sequence, FAR_FAST_LINK, 200) > 0, !told);
         winnow_model_close(model);
     }
 }
@@ -467,7 +469,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(any_budget_and_history_give_the_bytes_of_a_resident_model),
         cmocka_unit_test(so_does_a_device_that_fetches_by_itself),
         cmocka_unit_test(a_device_keeps_what_it_fetches_and_the_host_counts_it),
-        cmocka_unit_test(the_host_fetches_if_told_to_or_if_the_cpu_would_save_more),
+        cmocka_unit_test(the_host_fetches_if_told_to_or_while_the_link_is_slow),
         cmocka_unit_test(a_short_prompt_fetches_only_what_it_routes_to),
         cmocka_unit_test(ram_holds_what_the_device_does_not),
         cmocka_unit_test(context_costs_slots_only_while_it_is_in_use),

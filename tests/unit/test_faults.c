@@ -299,6 +299,7 @@ static winnow_model *open_fetching_model(void) {
     options.cpu_experts = WINNOW_CPU_EXPERTS_OFF;
     options.disable = "expert-forecast";
     winnow_model *model = open_with(options);
+    model->engine->cache->pinned_rate = FAR_FAST_LINK;
     settle(model);
     far_fetched = 0;
     return model;

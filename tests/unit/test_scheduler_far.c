@@ -4,6 +4,8 @@
 #include "prefix_rig.h"
 #include "scheduler_rig.h"
 
+#include "engine/experts/parts.h"
+
 FAR_DEVICE_FOR_ENGINES
 
 enum { CONTEXT = 768, SEQUENCES = 3, USERS = 8, SLOTS = 16, MOST_STEPS = 100000 };
@@ -73,6 +75,7 @@ static void run_trial(int trial, tally *seen) {
     rig *r = open_rig(small_card(trial));
     wn_engine *engine = r->model->engine;
     assert_true(engine->network->drafts.kind || !has_head(trial));
+    if (engine->cache && trial % 2 == 0) engine->cache->pinned_rate = FAR_FAST_LINK;
     seen->lent += engine->plan.lent;
     engine->plan.checkpoint_states = trial % 3; /* of the spare ones, for which drafts compete */
     for (int steps = 0; step(r) || r->count < USERS; steps++) {

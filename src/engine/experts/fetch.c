@@ -10,6 +10,11 @@
 /* Spares for each miss that is expected. More would be slots wasted; with fewer, more misses could not stay. */
 #define SPARES_A_MISS 1.5
 
+/* Waves save about this share of a miss's time on the link: the copy engine is 7% faster than a kernel, hits compute
+ * meanwhile, and no slots lie spare. But each transfer must be started, so only large experts gain. */
+#define SHARE_SAVED 0.2
+#define TRANSFER_SECONDS 5e-6
+
 /* ---- The directory: alike in staging memory and in the step's scratch ---- */
 
 typedef struct layout {
@@ -46,7 +51,7 @@ void wn_fetch_open(wn_experts *cache, bool allowed) {
     if (!fetching->allowed) return;
     cache->store.places = memset(STAGED(cache, places), 0, sizeof(wn_address) * cache->store.experts);
     /* The CPU's times are learnt in waves, so the first steps run so. */
-    fetching->cpu_saving = cache->cpu_share ? 1.25 * WN_HOST_TURN_SECONDS : 0;
+    fetching->waves_saving = cache->cpu_share ? 1.25 * WN_HOST_TURN_SECONDS : 0;
 }
 
 bool wn_fetch_possible(wn_experts *cache) {
@@ -61,11 +66,13 @@ bool wn_fetch_possible(wn_experts *cache) {
 
 void wn_fetch_note(wn_experts *cache, const wn_step *step, int layer, int misses) {
     wn_fetching *fetching = &cache->fetching;
+    if (!wn_store_has_link(&cache->store)) return;
     fetching->miss_rate += SMOOTHING * ((double)misses / choices_of(cache, step) - fetching->miss_rate);
-    if (!cache->cpu_share) return;
-    double saving = wn_cpu_share_saving(cache->cpu_share, misses, wn_expert_bytes(cache->store.network, layer),
-                                        wn_experts_link_rate(cache));
-    fetching->cpu_saving += SMOOTHING * (saving - fetching->cpu_saving);
+    size_t bytes = wn_expert_bytes(cache->store.network, layer);
+    double rate = wn_experts_link_rate(cache),
+           saving = misses * (SHARE_SAVED * (double)bytes / rate - TRANSFER_SECONDS);
+    if (cache->cpu_share) saving += wn_cpu_share_saving(cache->cpu_share, misses, bytes, rate);
+    fetching->waves_saving += SMOOTHING * (saving - fetching->waves_saving);
 }
 
 /* ---- Before the step ---- */
@@ -106,7 +113,7 @@ bool wn_fetch_begin(wn_experts *cache, const wn_step *step) {
     wn_store *store = &cache->store;
     int choices = choices_of(cache, step);
     if (choices > WN_FETCH_CHOICES || choices > wn_usable_slots(store) ||
-        cache->fetching.cpu_saving > WN_HOST_TURN_SECONDS || !wn_fetch_possible(cache))
+        cache->fetching.waves_saving > WN_HOST_TURN_SECONDS || !wn_fetch_possible(cache))
         return false;
     list_homes(cache);
     make_spares(cache, step);

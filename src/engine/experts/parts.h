@@ -14,7 +14,7 @@
 enum { WN_WAVE_TABLES = 8, WN_MOST_FORECASTS = 4, WN_MOST_SPARES = 1024 };
 
 /* What it costs a layer to stop for the host, where the device could fetch by itself. */
-#define WN_HOST_TURN_SECONDS 30e-6
+#define WN_HOST_TURN_SECONDS 25e-6
 
 /* Staging memory through which a layer's routing reaches the host, and its slots the device. */
 typedef struct wn_exchange {
@@ -41,7 +41,7 @@ typedef struct wn_fetching {
     int next_checked;     /* the expert whose arrival in RAM is awaited */
     uint64_t homes_as_of; /* store.ram.emptied, when the directory's homes were listed */
     double miss_rate;     /* of recent layers' choices; a repeated miss counts once */
-    double cpu_saving;    /* seconds that the CPU's share would save such a layer */
+    double waves_saving;  /* seconds that waves would save such a layer, but for the host's turn */
     wn_slot *spares[WN_MOST_SPARES];
 } wn_fetching;
 
