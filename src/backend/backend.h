@@ -2,7 +2,7 @@
 #ifndef WN_BACKEND_BACKEND_H
 #define WN_BACKEND_BACKEND_H
 
-#include "backend/ops.h"
+#include "backend/chains.h"
 #include "base/threads.h"
 
 WN_BEGIN_C
@@ -117,6 +117,7 @@ typedef struct wn_link_calls {
 /* The first member of each back end's own struct. */
 struct wn_backend {
     wn_ops ops;
+    wn_chain_calls chains;
     wn_device_calls device;
     wn_link_calls link;
     char description[160]; /* "NVIDIA H200 (CUDA, sm_90, 139.8 GiB)" */

@@ -34,7 +34,8 @@ static void leave(const wn_step *step, wn_op_id op, double entered) {
 WN_EACH_OP(TIMED)
 
 void wn_profile_start(wn_engine *engine, wn_profile *profile) {
-    *profile = (wn_profile){.ops = engine->backend->ops};
+    *profile = (wn_profile){.ops = engine->backend->ops, .chains = engine->backend->chains};
+    engine->backend->chains = (wn_chain_calls){0};
     running = engine->profile = profile;
 #define SLOT(name) .name = timed_##name,
     engine->backend->ops = (wn_ops){WN_EACH_OP(SLOT)};
@@ -42,5 +43,6 @@ void wn_profile_start(wn_engine *engine, wn_profile *profile) {
 
 void wn_profile_stop(wn_engine *engine) {
     engine->backend->ops = engine->profile->ops;
+    engine->backend->chains = engine->profile->chains;
     running = engine->profile = NULL;
 }

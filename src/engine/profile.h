@@ -10,6 +10,7 @@ struct wn_profile {
     double layer_seconds[WN_MAX_LAYERS + 1]; /* the head comes after the last layer */
     int layer;                               /* now running */
     wn_ops ops;                              /* the back end's own */
+    wn_chain_calls chains;                   /* and these, which would hide their ops */
 };
 
 const char *wn_op_name(wn_op_id op);

@@ -23,33 +23,38 @@ WN_DEVICE void store_codes(int8_t *codes, __half *scales, int dim, const float v
     }
 }
 
-/* A warp for each row and head; the grid's second axis tells keys from values. */
-static __global__ void __launch_bounds__(WARPS *WN_WARP)
-    write_cells(wn_rows rows, const float *k, const float *v, wn_prep prep, wn_kv_layout kv) {
+/* wn_append_kv_op and wn_append_index_op as kernels see them. */
+struct cells_job {
+    const float *k, *v;
+    wn_prep prep;
+    wn_kv_layout kv;
+};
+
+struct index_job {
+    wn_history history;
+    wn_prep prep;
+    wn_index_layout index;
+};
+
+/* A warp for each row and head. */
+WN_DEVICE void write_cell(wn_rows rows, cells_job job, bool is_key) {
+    const wn_kv_layout &kv = job.kv;
     int row = wn_grid_warp() / kv.heads, head = wn_grid_warp() % kv.heads;
-    wn_release_next(); /* what follows is as short, and gains from an early start */
     if (row >= rows.count) return;
-    bool is_key = blockIdx.y == 0;
-    if (!is_key) prep.gain = NULL, prep.pairs = 0;
+    if (!is_key) job.prep.gain = NULL, job.prep.pairs = 0;
     wn_row at = rows.table[row];
     uint8_t *plane = wn_row_page(&at, at.position) + (is_key ? kv.keys : kv.values);
-    wn_head plan = wn_plan_head(prep, at.position);
+    wn_head plan = wn_plan_head(job.prep, at.position);
     wn_await_inputs();
 
     float values[WN_HEAD_SLOTS];
-    wn_prepare_head(prep, plan, wn_load_head(prep, (is_key ? k : v) + (size_t)wn_grid_warp() * kv.dim), values);
+    const float *own = (is_key ? job.k : job.v) + (size_t)wn_grid_warp() * kv.dim;
+    wn_prepare_head(job.prep, plan, wn_load_head(job.prep, own), values);
     uint8_t *cell = plane + wn_kv_cell(&kv, head, at.position);
     if (kv.type == WN_CACHE_INT8)
         store_codes((int8_t *)cell, (__half *)(plane + wn_kv_scales(&kv, head, at.position)), kv.dim, values);
     else
         store_floats(kv.type, cell, kv.dim, values);
-}
-
-void wn_cuda_append_kv(const wn_step *step, const wn_append_kv_op *op) {
-    if (!wn_step_proceed(step)) return;
-    dim3 blocks(WN_CEIL_DIV(step->rows * op->kv.heads, WARPS), 2);
-    WN_LAUNCH(wn_cuda_of(step->backend), wn_grid(blocks, WARPS * WN_WARP), write_cells, wn_rows_of(step),
-              wn_as<float>(op->k), wn_as<float>(op->v), wn_prep_of(&op->prep, op->kv.dim), op->kv);
 }
 
 /* Writes the key of the block that `row` ends. It waits for the kernel's inputs itself. */
@@ -72,14 +77,14 @@ WN_DEVICE void write_block_key(wn_rows rows, int row, const wn_history &history,
     float values[WN_HEAD_SLOTS];
     wn_prepare_head(prep, plan, wn_load_head(prep, (const float *)means[wn_warp()]), values);
     store_floats(index.type, key, index.dim, values);
+    __syncwarp();
 }
 
-/* A warp for each row. Only a run's first block reads the history, so the warp of the run's first row takes that block
- * over, and can then overwrite the history. */
-static __global__ void __launch_bounds__(WARPS *WN_WARP)
-    write_block_keys(wn_rows rows, wn_history history, wn_prep prep, wn_index_layout index) {
+/* In a prompt, a warp for each row. Only a run's first block reads the history, so the warp of the run's first row
+ * takes that block over, and can then overwrite the history. */
+WN_DEVICE void write_block_keys(wn_rows rows, const wn_history &history, const wn_prep &prep,
+                                const wn_index_layout &index) {
     int row = wn_grid_warp();
-    wn_release_next();
     if (row >= rows.count) return;
     wn_row at = rows.table[row];
     bool starts_run = at.behind == 0;
@@ -93,9 +98,84 @@ static __global__ void __launch_bounds__(WARPS *WN_WARP)
     wn_await_inputs();
 }
 
-void wn_cuda_append_index(const wn_step *step, const wn_append_index_op *op) {
+/* With one warp, which waits for the kernel's inputs if the row saves. */
+WN_DEVICE void save_history(const wn_history &history, wn_row at, int row) {
+    if (!at.save) return;
+    wn_await_inputs();
+    for (int channel = 4 * wn_lane(); channel < history.width; channel += WN_HISTORY_STRIP)
+        wn_save_channels(history, at, row, channel);
+}
+
+/* A block for each run of a decode step. One warp writes the keys and the others the checkpoints, all of which read the
+ * history before the last row overwrites it. */
+WN_DEVICE void extend_index(wn_rows rows, const index_job &job) {
+    int first = blockIdx.x, block = job.index.block;
+    if (first >= rows.count || rows.table[first].behind) return;
+    int last = wn_run_end(rows, first) - 1;
+    wn_row at = rows.table[last];
+    for (int i = 32 * threadIdx.x; i < job.history.depth * job.history.width; i += 32 * blockDim.x)
+        wn_prefetch_line((const float *)wn_pointer(at.state + job.history.offset) + i);
+    if (wn_warp() == WARPS - 1) {
+        for (int row = last - (at.position + 1) % block; row >= first; row -= block)
+            write_block_key(rows, row, job.history, job.prep, job.index);
+    } else {
+        for (int row = first + wn_warp(); row < last; row += WARPS - 1) save_history(job.history, rows.table[row], row);
+    }
+    __syncthreads();
+    if (wn_warp() == 0) save_history(job.history, at, last);
+    wn_await_inputs();
+}
+
+/* A warp for each row and head. */
+WN_DEVICE void prepare_query(const wn_queries &queries, __half *prepared) {
+    int row = wn_grid_warp() / queries.heads;
+    if (row >= queries.rows.count) return;
+    wn_head plan = wn_plan_head(queries.prep, queries.rows.table[row].position);
+    wn_await_inputs();
+    wn_write_queries<1>(queries, plan, row, wn_grid_warp() % queries.heads, prepared);
+}
+
+/* Along the grid's second axis. An absent job is all zeros. */
+enum { KEYS, VALUES, BLOCK_KEYS, QUERIES };
+
+template <bool DECODE>
+static __global__ void __launch_bounds__(WARPS *WN_WARP)
+    append_rows(wn_rows rows, cells_job cells, index_job index, wn_queries queries, __half *prepared, int first_job) {
+    wn_release_next(); /* what follows is as short, and gains from an early start */
+    int job = first_job + blockIdx.y;
+    if (job < BLOCK_KEYS)
+        write_cell(rows, cells, job == KEYS);
+    else if (DECODE && job == QUERIES)
+        prepare_query(queries, prepared);
+    else if (DECODE && index.history.rows)
+        extend_index(rows, index);
+    else if (!DECODE)
+        write_block_keys(rows, index.history, index.prep, index.index);
+}
+
+void wn_append(const wn_step *step, const wn_append_kv_op *kv, const wn_append_index_op *keys,
+               const wn_queries *queries, __half *prepared) {
     if (!wn_step_proceed(step)) return;
-    wn_history history = {wn_as<float>(op->k), op->index.dim, op->index.block - 1, op->history};
-    WN_LAUNCH(wn_cuda_of(step->backend), wn_grid(WN_CEIL_DIV(step->rows, WARPS), WARPS * WN_WARP), write_block_keys,
-              wn_rows_of(step), history, wn_prep_of(&op->prep, op->index.dim), op->index);
+    cells_job cells = {};
+    index_job index = {};
+    if (kv) cells = {wn_as<float>(kv->k), wn_as<float>(kv->v), wn_prep_of(&kv->prep, kv->kv.dim), kv->kv};
+    if (keys)
+        index = {{wn_as<float>(keys->k), keys->index.dim, keys->index.block - 1, keys->history},
+                 wn_prep_of(&keys->prep, keys->index.dim),
+                 keys->index};
+    bool decode = step->kind == WN_STEP_DECODE;
+    int first = kv ? KEYS : BLOCK_KEYS, last = queries ? QUERIES : keys ? BLOCK_KEYS : VALUES;
+    int row_warps = WN_MAX(WN_MAX(cells.kv.heads, decode ? WARPS : 1), queries ? queries->heads : 0);
+    dim3 blocks(WN_CEIL_DIV(step->rows * row_warps, WARPS), last + 1 - first);
+    wn_launch(wn_cuda_of(step->backend), wn_grid(blocks, WARPS * WN_WARP), "append_rows",
+              decode ? append_rows<true> : append_rows<false>, wn_rows_of(step), cells, index,
+              queries ? *queries : wn_queries{}, prepared, first);
+}
+
+void wn_cuda_append_kv(const wn_step *step, const wn_append_kv_op *op) {
+    wn_append(step, op, NULL, NULL, NULL);
+}
+
+void wn_cuda_append_index(const wn_step *step, const wn_append_index_op *op) {
+    wn_append(step, NULL, op, NULL, NULL);
 }

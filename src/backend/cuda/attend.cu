@@ -95,12 +95,13 @@ static __global__ void __launch_bounds__(THREADS) merge_splits(wn_attention atte
     int dim = attention.kv.dim, row = blockIdx.y, head = wn_grid_warp() / (dim / 32);
     int column = wn_grid_warp() % (dim / 32) * 32 + 4 * (wn_lane() % 8), quarter = wn_lane() / 8;
     int splits = wn_list_cells(attention, attention.queries.rows.table[row].position).splits;
-    wn_kernel_begin();
     if (head >= attention.queries.heads) return;
-
     size_t first = wn_split_index(attention, row, head, 0);
+    wn_kernel_begin_releasing();
+
     float2 measures[OWN];
-    float4 parts[OWN], sum = {}, gates = attention.gated ? wn_load4(wn_gates(attention, row, head) + column) : float4{};
+    float4 parts[OWN], sum = {};
+    float4 gates = attention.gated ? wn_load4(wn_gates(attention, row, head) + column) : float4{};
     float most = WN_NO_SCORE, total = 0;
 #pragma unroll
     for (int i = 0; i < OWN; i++) {
@@ -152,22 +153,28 @@ static int sweep_limit(const wn_cuda *cuda, const wn_attention *attention, bool 
     return cuda->masked_attention ? WN_MIN(context, advantage * attention->top * attention->block) : 0;
 }
 
-void wn_cuda_attend(const wn_step *caller, const wn_attend_op *op) {
+/* Scratch for prepared queries, which are `wanted` if the rows are few and go to tensor cores. */
+static __half *take_prepared(wn_step *step, const wn_attention *attention, bool *wanted) {
+    bool tiled = ((wn_cuda *)step->backend)->tiled_attention && wn_tiles_fit(attention);
+    size_t values = (size_t)WN_MIN(step->rows, WN_DECODE_ROWS) * attention->queries.heads * attention->kv.dim;
+    *wanted = tiled && step->rows <= WN_DECODE_ROWS;
+    return (__half *)wn_scratch_take(step, values * sizeof(__half));
+}
+
+static void attend(const wn_step *caller, wn_attention attention) {
     wn_step step = *caller;
     wn_cuda *cuda = wn_cuda_of(step.backend);
-    wn_attention attention = describe(&step, op);
+    int heads = attention.queries.heads;
     bool tiled = cuda->tiled_attention && wn_tiles_fit(&attention), shares = tiled && step.kind == WN_STEP_PROMPT;
     bool pools = shares && wn_pools_fit(cuda, &attention);
-    int dim = op->kv.dim, splits = most_splits(&attention, step.context);
+    int dim = attention.kv.dim, splits = most_splits(&attention, step.context);
     int limit = shares ? sweep_limit(cuda, &attention, pools, step.context) : 0;
 
     /* A step takes what any smaller one would, wherever it starts. */
-    size_t partials = (size_t)WN_MIN(step.rows, WN_DECODE_ROWS) * op->heads * splits,
-           sweepers = WN_MIN(step.rows, limit);
+    size_t partials = (size_t)WN_MIN(step.rows, WN_DECODE_ROWS) * heads * splits, sweepers = WN_MIN(step.rows, limit);
     attention.sums = (float *)wn_scratch_take(&step, partials * dim * sizeof(float));
     attention.measures = (float2 *)wn_scratch_take(&step, partials * sizeof(float2));
-    __half *queries =
-        (__half *)wn_scratch_take(&step, (pools ? step.rows : sweepers) * op->heads * dim * sizeof(__half));
+    __half *queries = (__half *)wn_scratch_take(&step, (pools ? step.rows : sweepers) * heads * dim * sizeof(__half));
     uint32_t *masks =
         (uint32_t *)wn_scratch_take(&step, attention.top ? sweepers * wn_mask_words(limit) * sizeof(uint32_t) : 0);
     void *plans = wn_scratch_take(&step, pools ? wn_pooling_bytes(&attention, step.rows) : 0);
@@ -183,9 +190,31 @@ void wn_cuda_attend(const wn_step *caller, const wn_attend_op *op) {
     if (tiled)
         wn_attend_gathered(cuda, &attention);
     else
-        WN_LAUNCH(cuda, wn_grid(dim3(WN_CEIL_DIV(step.rows * op->heads, WARPS), WN_MAX(attention.splits, 1)), THREADS),
+        WN_LAUNCH(cuda, wn_grid(dim3(WN_CEIL_DIV(step.rows * heads, WARPS), WN_MAX(attention.splits, 1)), THREADS),
                   attend_plainly, attention);
     if (attention.splits)
-        WN_LAUNCH(cuda, wn_grid(dim3(WN_CEIL_DIV(op->heads * dim, THREADS), step.rows), THREADS), merge_splits,
-                  attention);
+        WN_LAUNCH(cuda, wn_grid(dim3(WN_CEIL_DIV(heads * dim, THREADS), step.rows), THREADS), merge_splits, attention);
+}
+
+void wn_cuda_attend(const wn_step *caller, const wn_attend_op *op) {
+    wn_step step = *caller;
+    wn_attention attention = describe(&step, op);
+    bool prepares;
+    __half *prepared = take_prepared(&step, &attention, &prepares);
+    if (prepares && wn_step_proceed(&step))
+        wn_prepare_queries(wn_cuda_of(step.backend), &attention.queries, step.rows, prepared);
+    attention.prepared = prepared;
+    attend(&step, attention);
+}
+
+bool wn_cuda_cell_chain(const wn_step *caller, const wn_cell_chain *chain) {
+    wn_step step = *caller;
+    wn_attention attention = chain->attend ? describe(&step, chain->attend) : wn_attention{};
+    bool prepares = false;
+    __half *prepared = chain->attend ? take_prepared(&step, &attention, &prepares) : NULL;
+    wn_append(&step, chain->append_kv, chain->append_index, prepares ? &attention.queries : NULL, prepared);
+    attention.prepared = prepared;
+    if (chain->select) wn_cuda_select_blocks(&step, chain->select);
+    if (chain->attend) attend(&step, attention);
+    return true;
 }

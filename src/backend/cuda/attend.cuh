@@ -26,9 +26,10 @@ struct wn_attention {
     const int32_t *pooled; /* optional; so is each team of rows from there on whose entry is not 0 */
     int team_rows;
 
-    int splits;       /* the most that any row has, or 0 if rows are not split */
-    float *sums;      /* [rows][heads][splits][dim] */
-    float2 *measures; /* [rows][heads][splits]: the greatest score, and the total of shares relative to it */
+    const __half *prepared; /* [rows][heads][dim], for split rows on tensor cores */
+    int splits;             /* the most that any row has, or 0 if rows are not split */
+    float *sums;            /* [rows][heads][splits][dim] */
+    float2 *measures;       /* [rows][heads][splits]: the greatest score, and the total of shares relative to it */
 };
 
 /* A row's cells as slots: those of its listed blocks, then its tail. It depends on the position alone. */

@@ -5,7 +5,7 @@
  * other is used. Memory is the limit, so the block is small enough for three to share a multiprocessor. */
 #include "backend/cuda/attend.cuh"
 
-enum { WARPS = WN_BATCH_CELLS / WN_TILE, THREADS = WARPS * WN_WARP };
+enum { WARPS = WN_BATCH_CELLS / WN_TILE, THREADS = WARPS * WN_WARP, KNOWN_PAGES = 64, PREFETCHED_BYTES = 16 << 20 };
 
 template <int DIM, bool INT8> struct gather_memory {
     wn_stored_cells<WN_BATCH_CELLS, DIM, INT8> keys, values;
@@ -14,7 +14,8 @@ template <int DIM, bool INT8> struct gather_memory {
         uint4 shares[WARPS][WN_WARP];    /* each warp's tile, as a left operand */
     };
     wn_cell cells[2][WN_BATCH_CELLS]; /* of this batch and the next */
-    float4 by_warp[WN_TILE];          /* for each head, a value from each warp */
+    wn_address pages[KNOWN_PAGES];
+    float4 by_warp[WN_TILE]; /* for each head, a value from each warp */
 };
 
 /* Always commits, so that the count of groups stays the same. */
@@ -57,6 +58,24 @@ WN_DEVICE void stage_queries(wn_staged<WN_TILE, DIM> &rows, const wn_attention &
             wn_store1(wn_staged_value(rows, 0, WARPS * i + wn_warp(), WN_WARP * s + wn_query_column<INT8>(wn_lane())),
                       values[s]);
     }
+}
+
+/* The same from prepared ones, as a group of asynchronous copies. */
+template <bool INT8, int DIM>
+WN_DEVICE void fetch_queries(wn_staged<WN_TILE, DIM> &rows, const wn_attention &attention, int row) {
+    enum { TAKERS = THREADS / WN_TILE, VALUES = INT8 ? 2 : 8 };
+    int member = threadIdx.x / TAKERS, head = blockIdx.z * attention.group + min(member, attention.group - 1);
+    const __half *from = attention.prepared + (row * attention.queries.heads + head) * DIM;
+#pragma unroll
+    for (int i = 0; i < DIM; i += TAKERS * VALUES) {
+        int column = i + threadIdx.x % TAKERS * VALUES;
+        __half *to = wn_staged_value(rows, 0, member, wn_query_column<INT8>(column));
+        if constexpr (INT8)
+            wn_copy_word_async(to, from + column);
+        else
+            wn_copy_async(to, from + column);
+    }
+    wn_copy_commit();
 }
 
 /* Hands other warps a value for each of a lane's two heads. The four lanes that share those heads agree on it. */
@@ -143,43 +162,70 @@ WN_DEVICE void write_result(gather_memory<DIM, INT8> *shared, const running<DIM>
         }
         size_t split = wn_split_index(attention, row, head, blockIdx.y);
         if (column + wn_sum_column(0) == 0) attention.measures[split] = {run.most[side], total};
+        float2 *out = (float2 *)(attention.sums + split * DIM + column + wn_sum_column(0));
 #pragma unroll
         for (int i = 0; i < 2 * run.TILES; i++) {
             const float *pair = &run.sums[i / 2][i % 2 * 4 + 2 * side];
-            *(float2 *)(attention.sums + split * DIM + column + 8 * i + wn_sum_column(0)) = {pair[0], pair[1]};
+            out[4 * i] = {pair[0], pair[1]};
         }
     }
 }
 
-/* Cache heads are the grid's slowest axis, so that L2 has to hold one of them at a time. */
+/* While the step's sequences are short, the blocks of a run's first row bring all their cells into L2. */
 template <int DIM, bool INT8>
+WN_DEVICE void prefetch_cells(const wn_attention &attention, const wn_row &at, int splits) {
+    enum { LINE = 128, BYTES = DIM * (INT8 ? 1 : 2), LINES = WN_CEIL_DIV(BYTES, LINE) };
+    const wn_rows &rows = attention.queries.rows;
+    const wn_kv_layout &kv = attention.kv;
+    int runs = rows.count - rows.table[rows.count - 1].behind; /* at most */
+    if (at.behind || at.position > PREFETCHED_BYTES / (2 * BYTES) / (kv.heads * runs)) return;
+    for (int i = blockIdx.y * THREADS + threadIdx.x; i < at.position * LINES; i += splits * THREADS) {
+        wn_cell cell = {wn_row_page(&at, i / LINES), i / LINES};
+        wn_prefetch_line(wn_cell_data<DIM, INT8>({kv.keys, kv.heads, (int)blockIdx.z}, cell) + i % LINES * LINE);
+        wn_prefetch_line(wn_cell_data<DIM, INT8>({kv.values, kv.heads, (int)blockIdx.z}, cell) + i % LINES * LINE);
+    }
+}
+
+/* Cache heads are the grid's slowest axis, so that L2 has to hold one of them at a time. A block of a SPLIT row has
+ * little to do, and prepares all that it can before its inputs are there. */
+template <int DIM, bool INT8, bool SPLIT>
 static __global__ void __launch_bounds__(THREADS, 3) attend_gathered(wn_attention attention) {
     gather_memory<DIM, INT8> *shared = wn_shared_as<gather_memory<DIM, INT8>>();
     const wn_kv_layout &kv = attention.kv;
+    if (!SPLIT) attention.splits = 0;
     int row = attention.first_row + blockIdx.x;
     wn_row at = attention.queries.rows.table[row];
-    if (attention.pooled) {
+    if (!SPLIT && attention.pooled) {
         wn_await_inputs();
         if (attention.pooled[blockIdx.x / attention.team_rows]) return;
     }
     wn_cell_list list = wn_list_cells(attention, at.position);
     int start = blockIdx.y * list.split_slots, end = min(start + list.split_slots, list.count);
     if (start >= end) return;
-    if (attention.splits && threadIdx.x * 8 * WN_PAGE_TOKENS <= at.position)
-        wn_prefetch_line((const wn_address *)wn_pointer(at.pages) + threadIdx.x * 8);
+    if constexpr (SPLIT) {
+        if (!wn_keep_pages(at, shared->pages) && threadIdx.x * 8 * WN_PAGE_TOKENS <= at.position)
+            wn_prefetch_line((const wn_address *)wn_pointer(at.pages) + threadIdx.x * 8);
+        __syncthreads();
+        prefetch_cells<DIM, INT8>(attention, at, list.splits);
+    }
     wn_prep prep = attention.queries.prep;
     prep.dim = DIM;
-    wn_head plan = wn_plan_head(prep, at.position);
+    wn_head plan = SPLIT ? wn_head{} : wn_plan_head(prep, at.position);
+    if (SPLIT) wn_release_next();
     wn_kernel_begin();
 
     finder find = {start + (int)threadIdx.x % WN_BATCH_CELLS};
     find.id = wn_slot_block(attention, row, list, find.slot);
+    if (SPLIT) fetch_queries<INT8>(shared->queries, attention, row);
     find_next(find, attention, at, row, list);
     if (threadIdx.x < WN_BATCH_CELLS) shared->cells[0][threadIdx.x] = find.cell;
     __syncthreads();
     fetch_batch(shared->keys, kv, kv.keys, shared->cells[0], true);
     fetch_batch(shared->values, kv, kv.values, shared->cells[0], true);
-    stage_queries<INT8>(shared->queries, attention, prep, plan, row);
+    if constexpr (SPLIT)
+        wn_copy_wait<2>();
+    else
+        stage_queries<INT8>(shared->queries, attention, prep, plan, row);
     __syncthreads();
     uint32_t queries[DIM / WN_TILE][4];
 #pragma unroll
@@ -215,8 +261,8 @@ static __global__ void __launch_bounds__(THREADS, 3) attend_gathered(wn_attentio
 template <int DIM, bool INT8> static void launch(wn_cuda *cuda, const wn_attention *attention) {
     dim3 blocks(attention->queries.rows.count - attention->first_row, WN_MAX(attention->splits, 1),
                 attention->kv.heads);
-    WN_LAUNCH(cuda, wn_grid(blocks, THREADS, sizeof(gather_memory<DIM, INT8>)), (attend_gathered<DIM, INT8>),
-              *attention);
+    wn_launch(cuda, wn_grid(blocks, THREADS, sizeof(gather_memory<DIM, INT8>)), "attend_gathered",
+              attention->splits ? attend_gathered<DIM, INT8, true> : attend_gathered<DIM, INT8, false>, *attention);
 }
 
 void wn_attend_gathered(wn_cuda *cuda, const wn_attention *attention) {

@@ -21,7 +21,7 @@ struct wn_cuda {
     bool dependent_launch, steady_carveout;
     bool recording;
     /* The mixers' fast paths. */
-    bool chunked_delta, tiled_scores, warpgroup_scores, thinned_top_k, tiled_attention, masked_attention,
+    bool chunked_delta, tiled_scores, warpgroup_scores, fp8_scores, thinned_top_k, tiled_attention, masked_attention,
         pooled_attention, warpgroup_attention;
     bool tiled_latents, warpgroup_latents;
     struct wn_cuda_matrix *matrix;

@@ -217,6 +217,8 @@ static wn_backend *open_cuda(const wn_backend_options *options, winnow_error *er
         /* Kernels written for an older architecture do not wait for their inputs, even on a newer GPU. */
         cuda->dependent_launch = architecture >= 90 && !wn_switched_off(options, "dependent-launch");
         cuda->steady_carveout = cuda->dependent_launch && !wn_switched_off(options, "steady-carveout");
+        cuda->fp8_scores = cuda->warpgroup_scores && !wn_switched_off(options, "fp8-scores") && wn_has_fp8_scores(cuda);
+        if (!wn_switched_off(options, "fused-chains")) backend->chains = {wn_cuda_cell_chain, wn_cuda_latent_chain};
         wn_cuda_link_open(cuda);
         wn_cuda_matrix_open(cuda, options);
         wn_cuda_latent_open(cuda, options);
@@ -232,12 +234,14 @@ static wn_backend *open_cuda(const wn_backend_options *options, winnow_error *er
 static const wn_switch switches[] = {
     {"dependent-launch", "start each kernel while the one before it ends, from sm_90 on (the same bytes)"},
     {"steady-carveout", "decoding's kernels all split shared memory from L1 alike, so they overlap (the same bytes)"},
+    {"fused-chains", "in decoding, an attention layer's cache writes share one kernel (the same bytes)"},
     {"large-shared",
      "use more than the 99 KB of shared memory that consumer cards have (other bytes, within each op's bound)"},
     {"chunked-delta", "a prompt's delta rule on tensor cores, 64 rows at a time (other bytes, within a relative 1e-2)"},
     {"tiled-scores", "index scores on tensor cores (other bytes, within 1e-3 of the best)"},
     {"warpgroup-scores",
      "on Hopper, scores of latent keys use wgmma, not mma.sync (other bytes, within 6e-6 of the best)"},
+    {"fp8-scores", "on Hopper, a prompt's FP4 keys are scored on FP8 units (other bytes, within 2e-4 of the best)"},
     {"thinned-top-k", "top-k thins a long row first, and bisects short ones (the same bytes)"},
     {"tiled-attention", "attention on tensor cores" ATTENTION_BOUND},
     {"masked-attention", "early rows of a prompt share all cells, and mask those they did not choose" ATTENTION_BOUND},

@@ -120,4 +120,9 @@ WN_DEVICE void wn_write_queries(const wn_queries &queries, const wn_head &plan, 
 /* Prepares the first `rows` rows into out[rows][heads][dim], of float or __half. */
 template <typename T> void wn_prepare_queries(wn_cuda *cuda, const wn_queries *queries, int rows, T *out);
 
+/* Both appends and, in decoding, the same for all rows, in one kernel. There must be an append; the rest may be NULL.
+ */
+void wn_append(const wn_step *step, const wn_append_kv_op *kv, const wn_append_index_op *index,
+               const wn_queries *queries, __half *prepared);
+
 #endif

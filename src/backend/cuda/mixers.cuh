@@ -13,6 +13,10 @@ void wn_cuda_select_blocks(const wn_step *caller, const wn_select_blocks_op *op)
 void wn_cuda_select_latents(const wn_step *caller, const wn_select_latents_op *op);
 void wn_cuda_top_k(const wn_step *step, const wn_top_k_op *op);
 void wn_cuda_attend(const wn_step *caller, const wn_attend_op *op);
+bool wn_cuda_cell_chain(const wn_step *caller, const wn_cell_chain *chain);
+
+/* Whether this build has the kernel for this GPU that scores latent keys on FP8 units. */
+bool wn_has_fp8_scores(wn_cuda *cuda);
 
 /* ---- What their kernels share ---- */
 
@@ -40,6 +44,18 @@ WN_DEVICE int wn_grid_warp(void) {
     return blockIdx.x * (blockDim.x / WN_WARP) + wn_warp();
 }
 
+/* Tells the compiler that all lanes have the same value, which it can then keep out of their registers. */
+WN_DEVICE int wn_uniform(int value) {
+    return __reduce_max_sync(WN_ALL_LANES, value);
+}
+
+/* As wn_kernel_begin, for a short kernel of a decode step: the next one needs more time to prepare than this one takes.
+ */
+WN_DEVICE void wn_kernel_begin_releasing(void) {
+    wn_release_next();
+    wn_await_inputs();
+}
+
 /* A barrier for a block of THREADS, whose warps may reach it from different places. */
 template <int THREADS> WN_DEVICE void wn_meet(void) {
     asm volatile("barrier.sync 1, %0;" ::"n"(THREADS) : "memory");
@@ -53,6 +69,16 @@ WN_DEVICE void wn_copy_word_async(void *to, const void *from) {
 /* Safe before wn_await_inputs, whoever writes there: L2 is coherent. */
 WN_DEVICE void wn_prefetch_line(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+/* Points a row at a copy of its page table in shared memory, if that has room: a load less between an id and its data.
+ * It takes a block of ROOM threads or more, and a barrier afterwards. */
+template <int ROOM> WN_DEVICE bool wn_keep_pages(wn_row &at, wn_address (&pages)[ROOM]) {
+    if (at.position >= ROOM * WN_PAGE_TOKENS) return false;
+    if (threadIdx.x <= at.position / WN_PAGE_TOKENS)
+        pages[threadIdx.x] = ((const wn_address *)wn_pointer(at.pages))[threadIdx.x];
+    at.pages = (uintptr_t)pages;
+    return true;
 }
 
 /* 2 to the power x, to two units in the last place, and zero below the normal range. */

@@ -59,39 +59,41 @@ WN_DEVICE int lane_piece(int i) {
 
 enum { LANE_KEYS = 4, WARP_KEYS = 8 * LANE_KEYS };
 
-WN_DEVICE const uint4 *lane_key(const wn_row &at, const wn_index_layout &index, int first, int k, int visible) {
-    return (const uint4 *)block_key(at, index, min(first + 8 * k + wn_lane() / 4, visible - 1));
-}
-
-WN_DEVICE void load_keys(uint4 keys[LANE_KEYS][LANE_PIECES], const wn_row &at, const wn_index_layout &index, int first,
+WN_DEVICE void find_keys(const uint4 *places[LANE_KEYS], const wn_row &at, const wn_index_layout &index, int first,
                          int visible) {
 #pragma unroll
-    for (int k = 0; k < LANE_KEYS; k++) {
-        const uint4 *key = lane_key(at, index, first, k, visible);
+    for (int k = 0; k < LANE_KEYS; k++)
+        places[k] = (const uint4 *)block_key(at, index, min(first + 8 * k + wn_lane() / 4, visible - 1));
+}
+
+WN_DEVICE void load_keys(uint4 keys[LANE_KEYS][LANE_PIECES], const uint4 *const places[LANE_KEYS]) {
 #pragma unroll
-        for (int i = 0; i < LANE_PIECES; i++) keys[k][i] = key[lane_piece(i)];
-    }
+    for (int i = 0; i < LANE_KEYS * LANE_PIECES; i++)
+        keys[i / LANE_PIECES][i % LANE_PIECES] = places[i / LANE_PIECES][lane_piece(i % LANE_PIECES)];
 }
 
 static __global__ void __launch_bounds__(THREADS)
     score_row(wn_selection selection, wn_index_layout index, wn_queries queries) {
     static_assert(WARPS == HEADS, "a warp prepares each head");
     __shared__ uint4 prepared[HEADS][PIECES];
+    wn_release_next();
     int row = blockIdx.y, visible = wn_visible_blocks(selection, row), first = wn_grid_warp() * WARP_KEYS;
     if (visible <= selection.unscored || blockIdx.x * WARPS * WARP_KEYS >= visible) {
-        if (blockIdx.x == 0) wn_kernel_begin();
+        if (blockIdx.x == 0) wn_await_inputs();
         return;
     }
     wn_row at = selection.rows.table[row];
+    const uint4 *places[LANE_KEYS];
+    find_keys(places, at, index, first, visible);
 #pragma unroll
-    for (int k = 0; k < LANE_KEYS; k++) wn_prefetch_line(lane_key(at, index, first, k, visible) + 4 * (wn_lane() % 4));
+    for (int k = 0; k < LANE_KEYS; k++) wn_prefetch_line(places[k] + 4 * (wn_lane() % 4));
     queries.prep.dim = DIM;
     wn_head plan = wn_plan_head(queries.prep, at.position);
-    wn_kernel_begin();
+    wn_await_inputs();
 
     wn_head head = wn_load_head(queries.prep, wn_query(queries, row, wn_warp()));
     uint4 keys[LANE_KEYS][LANE_PIECES], query[LANE_PIECES];
-    load_keys(keys, at, index, first, visible);
+    load_keys(keys, places);
     float values[WN_HEAD_SLOTS];
     wn_prepare_head(queries.prep, plan, head, values);
     wn_store_head((__half *)prepared[wn_warp()], DIM, values);
@@ -111,7 +113,9 @@ static __global__ void __launch_bounds__(THREADS)
             if (wn_lane() % 4 == 0) scores[8 * k] = upper, scores[8 * k + 8] = lower;
         }
         first += gridDim.x * WARPS * WARP_KEYS;
-        if (first < visible) load_keys(keys, at, index, first, visible);
+        if (first >= visible) break;
+        find_keys(places, at, index, first, visible);
+        load_keys(keys, places);
     }
 }
 

@@ -3,10 +3,11 @@
  *
  * Three histograms, each within one bin of the last, find the lowest winner: that alone is the baseline. A long row
  * is thinned first to the scores that reach a bound, which a sample or the first histogram gives. Where there are many
- * rows, four warps instead keep up to 2,048 scores in registers and bisect, which is less work but takes longer. */
+ * rows, four warps instead keep up to 2,048 scores in registers and bisect, which is less work but takes longer.
+ * Where there are few, one histogram of even steps mostly leaves so few scores in doubt that they can be ranked. */
 #include "backend/cuda/select.cuh"
 
-enum { NARROW = 128, HELD = 16, SHORTLIST = NARROW * HELD, WIDE = 1024, BIN_BITS = 11, BINS = 1 << BIN_BITS };
+enum { NARROW = 128, HELD = 16, SHORTLIST = NARROW * HELD, WIDE = 512, BIN_BITS = 11, BINS = 1 << BIN_BITS };
 
 struct scores {
     const float *values;
@@ -85,8 +86,9 @@ template <int THREADS> WN_DEVICE float bisect(const float *held, int rank, int s
         unsigned *each = counts[bit % 2];
         if (wn_lane() == 0) each[wn_warp()] = count;
         __syncthreads();
-        count = THREADS == NARROW ? each[0] + each[1] + each[2] + each[3]
-                                  : __reduce_add_sync(WN_ALL_LANES, each[wn_lane()]);
+        count = THREADS == NARROW
+                    ? each[0] + each[1] + each[2] + each[3]
+                    : __reduce_add_sync(WN_ALL_LANES, wn_lane() < THREADS / WN_WARP ? each[wn_lane()] : 0);
         int spare = (int)count - rank;
         if (spare >= 0) key |= 1u << bit;
         if (spare >= 0 && spare <= slack) break;
@@ -112,6 +114,12 @@ WN_DEVICE void choose_held(scores from, int top, int32_t *chosen) {
 
 /* ---- From a sample ---- */
 
+/* The rank in a sample that all `top` of the row nearly surely reach, if it holds this share of the row. */
+WN_DEVICE int safe_rank(int top, float share) {
+    float expected = (float)top * share;
+    return (int)(expected + 4 * sqrtf(expected)) + 3;
+}
+
 /* A score that most likely a little over twice `top` of a long row reach, and nearly surely `top`. It samples at least
  * a 32nd of the row, in fours that share a read of memory. Where that is more than fits, a place keeps its greatest. */
 template <int THREADS> WN_DEVICE float guess_bound(scores from, int top) {
@@ -127,8 +135,7 @@ template <int THREADS> WN_DEVICE float guess_bound(scores from, int top) {
             held[i] = fmaxf(held[i],
                             from.values[min((int)((float)(first + i * THREADS / 4) * apart) + within, from.count - 1)]);
     }
-    float expected = (float)top * 4 / apart; /* winners in the sample */
-    int rank = (int)(expected + 4 * sqrtf(expected)) + 3;
+    int rank = safe_rank(top, 4 / apart);
     return bisect<THREADS>(held, rank, rank / 8);
 }
 
@@ -237,6 +244,8 @@ template <int THREADS> WN_DEVICE void list_winners(scores from, cut lowest, int3
 template <int THREADS>
 WN_DEVICE void choose_by_histograms(scores from, int top, unsigned *bins, shortlist *list, int32_t *chosen) {
     cut lowest = {0, from.count, top};
+    for (int i = threadIdx.x; i < BINS; i += THREADS) bins[i] = 0;
+    __syncthreads();
 #pragma unroll 1
     for (int end = 32; end > 0 && lowest.size > lowest.room; end -= BIN_BITS) {
         lowest = refine<THREADS>(from, lowest, max(end - BIN_BITS, 0), min(end, (int)BIN_BITS), bins);
@@ -246,33 +255,184 @@ WN_DEVICE void choose_by_histograms(scores from, int top, unsigned *bins, shortl
     list_winners<THREADS>(from, lowest, chosen);
 }
 
-template <int THREADS>
-static __global__ void __launch_bounds__(THREADS, THREADS == NARROW ? 8 : 1)
-    choose(wn_selection selection, bool thinning) {
-    __shared__ __align__(16) shortlist list;
-    __shared__ unsigned bins[BINS + 1];
-    int row = blockIdx.x, top = selection.top;
-    scores from = {selection.scores + (size_t)row * selection.stride, NULL, wn_visible_blocks(selection, row)};
-    int32_t *chosen = selection.chosen + (size_t)row * top;
-    wn_kernel_begin();
-    if (from.count <= top) {
-        for (int i = threadIdx.x; i < top; i += THREADS) chosen[i] = i < from.count ? i : -1;
+/* ---- By even steps ---- */
+
+enum { STEPS = WN_WARP * WN_WARP, STEPPED = 4 * WIDE };
+
+/* Steps count from the highest scores down. */
+struct steps_memory {
+    int sizes[STEPS], runs[WN_WARP]; /* of each step, and of 32 adjacent ones */
+    alignas(16) float doubtful[WN_WARP];
+    unsigned lowest, highest, listed, winners[WN_WARP];
+    bool gave_up;
+};
+
+WN_DEVICE void clear_steps(steps_memory *shared) {
+    __syncthreads();
+    for (int i = threadIdx.x; i < STEPS; i += WIDE) shared->sizes[i] = 0;
+    if (threadIdx.x < WN_WARP) shared->runs[threadIdx.x] = 0, shared->doubtful[threadIdx.x] = NAN;
+    if (threadIdx.x == 0) shared->lowest = ~0u, shared->highest = shared->listed = 0, shared->gave_up = false;
+    __syncthreads();
+}
+
+WN_DEVICE void meet(int threads) {
+    asm volatile("barrier.sync 1, %0;" ::"r"(threads) : "memory");
+}
+
+/* A thread's four scores, and the steps that they fall in. */
+struct stepped {
+    float scores[4];
+    unsigned steps[4];
+    float ceiling, density;
+};
+
+/* For the block's first `threads`, each with the scores from `first` on: counts them by step. An infinity puts all in
+ * one. */
+WN_DEVICE stepped count_steps(steps_memory *shared, scores from, int first, int threads) {
+    stepped own;
+    float lowest = INFINITY, highest = -INFINITY;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        own.scores[i] = fmaxf(from.values[min(first + i, from.count - 1)], -INFINITY);
+        lowest = fminf(lowest, own.scores[i]), highest = fmaxf(highest, own.scores[i]);
+    }
+    atomicMin(&shared->lowest, key_of(lowest)), atomicMax(&shared->highest, key_of(highest));
+    meet(threads);
+    own.ceiling = score_of(shared->highest),
+    own.density = __fdividef(STEPS - 1, own.ceiling - score_of(shared->lowest));
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        own.steps[i] = min(__float2uint_rz((own.ceiling - own.scores[i]) * own.density), STEPS - 1u);
+        atomicAdd(&shared->sizes[own.steps[i]], first + i < from.count);
+        atomicAdd(&shared->runs[own.steps[i] / WN_WARP], first + i < from.count);
+    }
+    meet(threads);
+    return own;
+}
+
+/* With one warp: the step of the score of this rank, as a cut's prefix. */
+WN_DEVICE cut find_step(const steps_memory *shared, int rank) {
+    cut found = {0, 0, rank};
+#pragma unroll
+    for (int level = 0; level < 2; level++) {
+        int size = level ? shared->sizes[found.prefix * WN_WARP + wn_lane()] : shared->runs[wn_lane()];
+        int room = found.room - (wn_warp_scan(size) - size), lane = __popc(__ballot_sync(WN_ALL_LANES, room > 0) >> 1);
+        found = {found.prefix * WN_WARP + lane, __shfl_sync(WN_ALL_LANES, size, lane),
+                 __shfl_sync(WN_ALL_LANES, room, lane)};
+    }
+    return found;
+}
+
+/* As guess_bound, and sooner, for a row of which STEPPED scores are a 32nd or more. */
+WN_DEVICE float guess_by_steps(steps_memory *shared, scores from, int top) {
+    stepped own = count_steps(shared, from, from.count * threadIdx.x / STEPPED * 4, WIDE);
+    cut last = find_step(shared, safe_rank(top, (float)STEPPED / (float)from.count));
+    clear_steps(shared);
+    return own.ceiling - (float)(last.prefix + 1) / own.density;
+}
+
+/* For the `threads` that have any of more than `top` scores, four each. It gives up if more than 32 share the lowest
+ * winner's step, or that winner ties with a loser. */
+WN_DEVICE void choose_by_steps(steps_memory *shared, scores from, int top, int threads, int32_t *chosen) {
+    int first = 4 * threadIdx.x, own = from.count - first;
+    stepped four = count_steps(shared, from, first, threads);
+    cut last = find_step(shared, top);
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        if (i < own && four.steps[i] == last.prefix)
+            shared->doubtful[atomicInc(&shared->listed, WN_WARP - 1)] = four.scores[i];
+    }
+    meet(threads);
+
+    /* Each warp finds the lowest winner for itself. */
+    float mine = shared->doubtful[wn_lane()];
+    int reaching = 0;
+#pragma unroll 1
+    for (int start = 0; start < min(last.size, WN_WARP); start += 8) {
+#pragma unroll
+        for (int i = start; i < start + 8; i++) reaching += shared->doubtful[i] >= mine;
+    }
+    unsigned holders = __ballot_sync(WN_ALL_LANES, reaching == last.room), place = 0, count = 0;
+    if (!holders || last.size > WN_WARP) {
+        shared->gave_up = true;
         return;
     }
-    /* Many threads make a histogram of a middling row sooner than they can rank a sample. */
-    if (thinning && from.count > (THREADS == NARROW ? 1 : 16) * SHORTLIST)
-        from = thin_out<THREADS>(from, guess_bound<THREADS>(from, top), top, &list);
-    if (THREADS == NARROW && thinning && from.count <= SHORTLIST) return choose_held(from, top, chosen);
-    for (int i = threadIdx.x; i < BINS; i += THREADS) bins[i] = 0;
-    __syncthreads();
-    choose_by_histograms<THREADS>(from, top, bins, thinning ? &list : NULL, chosen);
+    float lowest = __shfl_sync(WN_ALL_LANES, mine, __ffs(holders) - 1);
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        unsigned winning = __ballot_sync(WN_ALL_LANES, i < own && four.scores[i] >= lowest);
+        place += __popc(winning & ((1u << wn_lane()) - 1)), count += __popc(winning);
+    }
+    shared->winners[wn_warp()] = count;
+    meet(threads);
+
+    place += __reduce_add_sync(WN_ALL_LANES, wn_lane() < wn_warp() ? shared->winners[wn_lane()] : 0);
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        int id = from.ids && i < own ? from.ids[first + i] : first + i;
+        if (i < own && four.scores[i] >= lowest) chosen[place++] = id;
+    }
+}
+
+/* ---- The kernels: a block for each row ---- */
+
+struct choice {
+    scores from;
+    int32_t *chosen;
+};
+
+WN_DEVICE choice find_choice(const wn_selection &selection) {
+    return {{selection.scores + (size_t)blockIdx.x * selection.stride, NULL, wn_visible_blocks(selection, blockIdx.x)},
+            selection.chosen + (size_t)blockIdx.x * selection.top};
+}
+
+WN_DEVICE void choose_all(choice row, int top) {
+    wn_await_inputs();
+    for (int i = threadIdx.x; i < top; i += blockDim.x) row.chosen[i] = i < row.from.count ? i : -1;
+}
+
+static __global__ void __launch_bounds__(NARROW, 8) choose_narrowly(wn_selection selection, bool thinning) {
+    __shared__ __align__(16) shortlist list;
+    __shared__ unsigned bins[BINS + 1];
+    choice row = find_choice(selection);
+    int top = selection.top;
+    wn_kernel_begin();
+    if (row.from.count <= top) return choose_all(row, top);
+    if (thinning && row.from.count > SHORTLIST)
+        row.from = thin_out<NARROW>(row.from, guess_bound<NARROW>(row.from, top), top, &list);
+    if (thinning && row.from.count <= SHORTLIST) return choose_held(row.from, top, row.chosen);
+    choose_by_histograms<NARROW>(row.from, top, bins, thinning ? &list : NULL, row.chosen);
+}
+
+static __global__ void __launch_bounds__(WIDE, 2) choose_widely(wn_selection selection, bool thinning) {
+    __shared__ __align__(16) shortlist list;
+    __shared__ unsigned bins[BINS + 1];
+    __shared__ steps_memory steps;
+    wn_release_next();
+    choice row = find_choice(selection);
+    int top = selection.top;
+    if (row.from.count <= top) return choose_all(row, top);
+    clear_steps(&steps);
+    wn_await_inputs();
+    if (thinning && row.from.count > STEPPED) {
+        float bound =
+            row.from.count > 32 * STEPPED ? guess_bound<WIDE>(row.from, top) : guess_by_steps(&steps, row.from, top);
+        row.from = thin_out<WIDE>(row.from, bound, top, &list);
+    }
+    if (thinning && row.from.count <= STEPPED) {
+        int threads = WN_ROUND_UP(WN_CEIL_DIV(row.from.count, 4), WN_WARP);
+        if (threadIdx.x < threads) choose_by_steps(&steps, row.from, top, threads, row.chosen);
+        __syncthreads();
+        if (!steps.gave_up) return;
+    }
+    choose_by_histograms<WIDE>(row.from, top, bins, thinning ? &list : NULL, row.chosen);
 }
 
 /* A row gets many threads if there are too few rows to fill the GPU otherwise. */
 void wn_top_k(wn_cuda *cuda, const wn_selection *selection) {
     int rows = selection->rows.count;
     if (rows > 3 * cuda->multiprocessors)
-        WN_LAUNCH(cuda, wn_grid(rows, NARROW), choose<NARROW>, *selection, cuda->thinned_top_k);
+        WN_LAUNCH(cuda, wn_grid(rows, NARROW), choose_narrowly, *selection, cuda->thinned_top_k);
     else
-        WN_LAUNCH(cuda, wn_grid(rows, WIDE), choose<WIDE>, *selection, cuda->thinned_top_k);
+        WN_LAUNCH(cuda, wn_grid(rows, WIDE), choose_widely, *selection, cuda->thinned_top_k);
 }

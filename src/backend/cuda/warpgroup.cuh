@@ -39,9 +39,20 @@ WN_DEVICE void wn_begin_products(void) {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
+/* Closes a group of products. */
+WN_DEVICE void wn_commit_products(void) {
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+/* Waits for all groups but the newest PENDING. */
+template <int PENDING> WN_DEVICE void wn_await_products(void) {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
 /* Waits for the products started since wn_begin_products. */
 WN_DEVICE void wn_end_products(void) {
-    asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory");
+    wn_commit_products();
+    wn_await_products<0>();
 }
 
 #define WN_SUMS(s) "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3]), "+f"(s[4]), "+f"(s[5]), "+f"(s[6]), "+f"(s[7])
@@ -57,18 +68,27 @@ WN_DEVICE void wn_start_two_transposed(float sums[][WN_TILE_SUMS], const uint32_
                  : WN_OPERANDS, "r"((int)add));
 }
 
+#define WN_START_FOUR(shape_and_types, options, ...)                                                 \
+    asm volatile("{ .reg .pred add; setp.ne.b32 add, %37, 0;\n"                                      \
+                 "wgmma.mma_async.sync.aligned." shape_and_types " "                                 \
+                 "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "           \
+                 "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, " \
+                 "{%32, %33, %34, %35}, %36, add, 1, 1" options "; }"                                \
+                 : WN_SUMS(sums[0]), WN_SUMS(sums[1]), WN_SUMS(sums[2]), WN_SUMS(sums[3])            \
+                 : WN_OPERANDS, __VA_ARGS__)
+
 /* The same for four tiles, if TRANSPOSED. Otherwise they are the four of a line, from `right` on, as they are. */
 template <bool TRANSPOSED = false>
 WN_DEVICE void wn_start_four(float sums[][WN_TILE_SUMS], const uint32_t left[4], uint64_t right, bool add = true) {
-    asm volatile("{ .reg .pred add; setp.ne.b32 add, %37, 0;\n"
-                 "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 "
-                 "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-                 "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
-                 "{%32, %33, %34, %35}, %36, add, 1, 1, %38; }"
-                 : WN_SUMS(sums[0]), WN_SUMS(sums[1]), WN_SUMS(sums[2]), WN_SUMS(sums[3])
-                 : WN_OPERANDS, "r"((int)add), "n"((int)!TRANSPOSED));
+    WN_START_FOUR("m64n64k16.f32.f16.f16", ", %38", "r"((int)add), "n"((int)!TRANSPOSED));
 }
 
+/* For four transposed tiles of E4M3, which are twice as deep. The sums keep about 14 bits. */
+WN_DEVICE void wn_start_four_fp8(float sums[][WN_TILE_SUMS], const uint32_t left[4], uint64_t right, bool add) {
+    WN_START_FOUR("m64n64k32.f32.e4m3.e4m3", "", "r"((int)add));
+}
+
+#undef WN_START_FOUR
 #undef WN_SUMS
 #undef WN_OPERANDS
 

@@ -45,6 +45,9 @@
 #define WN_BOUND_SCORE 3e-6
 #define WN_BOUND_ROUNDED_SCORE 5e-4
 
+/* winnow's promise for FP8 units, whose sums keep about 14 bits. That shows where FP4 groups' scales lie far apart. */
+#define WN_BOUND_FP8_SCORE 2e-4
+
 /* The share of a latent row's values that may lie one step of its rounding from the reference's. An error of 1e-5 tips
  * one value in 400 to the next step of bf16, and fewer to the next of FP8 or FP4. */
 #define WN_BOUND_TIPPED 2e-3

@@ -167,10 +167,12 @@ const char *const wn_further_cases[] = {
     "compress {decode rows=7 runs=3 at=29950|prompt rows=300 at=30001} " KV_FORMATS " block=128",
     "compress {decode rows=1 at=127|prompt rows=256 plain|prompt rows=1 at=262143} packed fp8 {block=128 "
     "sharp=40|block=2 dim=128 rotated=128|block=16 overlap}",
+    "compress decode {rows=4 at=253|rows=21 at=250} packed fp8 {overlap|block=128}",
     "compress {decode rows=12|prompt rows=33} {packed fp8|f16 fp8|f32 fp8|packed fp4 dim=128|f32 fp4 dim=128} overlap "
     "exact",
 
     "top_k {decode|prompt} rows=4 width={511|512|513|1025|1537|2048|65537} {unique|ties|equal|bits|signs}",
+    "top_k decode rows=4 width={4096|4097|32771|131072} {unique|ties|signs|top=2048}",
     "top_k {decode|prompt} rows=1 width=262144 {unique|ties|bits}",
     "top_k {decode rows=48|prompt rows=300} checked=13 {width=1 top=1|width=777 top=16|width=9001 "
     "top=2048|width=20000}",
@@ -179,6 +181,9 @@ const char *const wn_further_cases[] = {
     "select_latents {decode rows=4|prompt rows=33} checked=2 end=2070 {packed fp4|f16} " DEEP_INDEX " scores",
     "select_latents {decode rows=48 runs=7|prompt rows=130} checked=4 at=30000 packed fp4 heads=4 top=512",
     "select_latents {decode|prompt} rows=4 checked=4 end={2056|8196} packed fp4 heads=4 top=512 ties",
+    "select_latents prompt {rows=67 end=2303 heads=64|rows=3 end=5000 heads=37} checked=3 {packed|f16} fp4 scores "
+    "uneven={1|3|19}",
+    "select_latents decode rows=3 checked=2 end={2303 heads=37|70000 heads=2} packed fp4 scores uneven=19",
     "select_latents prompt rows=1 {packed fp4|f16 dim=64 block=8}",
 
     "attend_latents {decode rows=22 runs=6 at=300|prompt rows=150} checked=9 " KV_FORMATS " top=16",
@@ -186,6 +191,8 @@ const char *const wn_further_cases[] = {
     "attend_latents {decode rows=48 runs=13 at=100|prompt rows=1|prompt rows=97 at=77} packed fp8 {window=32|window=5 "
     "dim=128 heads=3 block=4}",
     "attend_latents {decode rows=12|prompt rows=33} {packed fp8|f16 fp8|f32 fp8} window=16 exact",
+    "attend_latents decode {rows=40 at=7|rows=4 at=300} checked=9 packed fp8 window=16 heads=17",
+    "attend_latents decode rows=2 at=131070 packed fp8 heads=16 {block=128|top=700}",
     "attend_latents {decode rows=4|prompt rows=33} at=30000 {packed fp8|f16} " DEEP_HEADS,
     "attend_latents {prompt rows=130 checked=7 top=512|prompt rows=33 end=2070 top=512 shared|decode rows=7 runs=3 "
     "at=30000 block=128|prompt rows=33 at=30000 block=128|prompt rows=65 at=100} packed fp8 heads=64",

@@ -43,12 +43,19 @@ static void to_or_from_rounding_basis(const wn_latent_format *format, float *val
     }
 }
 
+/* Half of the groups are smaller than the others, by up to 2^uneven, and one row in eight is zeros. */
+static float uneven_size(const wn_scene *scene, uint64_t seed, int group) {
+    uint64_t bits = wn_random(seed + 1, group);
+    return seed % 8 == 0 ? 0 : bits % 2 ? 8 : ldexpf(8, -(int)(bits / 2 % (scene->uneven + 1)));
+}
+
 void wn_draw_latent(const wn_scene *scene, const wn_latent_format *format, uint64_t seed, float *values) {
     static const float sizes[] = {0.35f, 0.7f, 1, 1.55f};
     int group = format->rounding == WN_ROUND_FP4 ? WN_FP4_GROUP : WN_FP8_GROUP;
     for (int i = 0; i < format->dim; i++) {
         values[i] = scene->ties ? (float)(wn_random(seed, i) % 3) - 1
                                 : wn_random_normal(seed, i) * sizes[wn_random(~seed, i / group) % WN_COUNT(sizes)];
+        if (scene->uneven) values[i] *= uneven_size(scene, seed, i / group);
     }
     to_or_from_rounding_basis(format, values);
 }

@@ -131,7 +131,7 @@ struct wn_scene {
 
     /* The words of the case that fills need. */
     bool outliers, plain, ties, exact, skewed, absent, repeats, shared;
-    int pattern;
+    int pattern, uneven;
 };
 #undef WN_OP_MEMBER
 

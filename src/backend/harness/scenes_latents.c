@@ -113,13 +113,14 @@ static void score_keys(const wn_scene *scene, const wn_step *step, double *score
     wn_reference_latent_scores(step, &scene->op.select_latents, 0, scores);
 }
 
-/* heads=N top=N `scores`; `ties` makes the scores small integers. */
+/* heads=N top=N `scores`; `ties` makes the scores small integers, and uneven=N sets the groups' sizes further apart. */
 void wn_declare_select_latents(wn_scene *scene) {
     wn_select_latents_op *op = &scene->op.select_latents;
     const wn_latent_format *format = &op->keys.format;
     op->heads = wn_word_int(scene, "heads", 32);
     op->top = wn_read_top(scene, 16);
     scene->ties = wn_word_has(scene, "ties");
+    scene->uneven = wn_word_int(scene, "uneven", 0);
     add_pages(scene, &op->keys, 128, 4, true);
     wn_add_latent_frequencies(scene, &op->frequencies, format);
     wn_add_rows(scene, "q", &op->q, WN_READ, op->heads * format->dim)->fill = fill_index_queries;
@@ -127,8 +128,11 @@ void wn_declare_select_latents(wn_scene *scene) {
         scene->ties ? wn_fill_small_integers : wn_fill_normal;
     scene->candidates = count_keys;
     scene->score = score_keys;
-    wn_expect_selection(scene, &(wn_selection){&op->blocks, &op->scores, op->top, op->keys.block, op->heads,
-                                               format->dim, scene->ties ? 0 : WN_BOUND_SCORE});
+    double bound = scene->ties                                      ? 0
+                   : scene->uneven && scene->kind == WN_STEP_PROMPT ? WN_BOUND_FP8_SCORE
+                                                                    : WN_BOUND_SCORE;
+    wn_expect_selection(
+        scene, &(wn_selection){&op->blocks, &op->scores, op->top, op->keys.block, op->heads, format->dim, bound});
 }
 
 enum { UNIQUE, TIES, EQUAL, BITS, SIGNS, NORMAL };

@@ -73,27 +73,25 @@ static void attend_heads(const wn_flow *f, wn_step step, const wn_deepseek_layer
             wn_product_add(&step, &from_x, &layer->index_weights); /* their common factor changes no choice */
     }
     f->ops->project(&step, &from_x);
-    if (compressed) f->ops->compress(&step, &compress);
-    if (indexed) f->ops->compress(&step, &compress_index);
 
     wn_project_op from_query = {.x = wn_activation(&step, g->query_rank)};
     attend.q = wn_product_add(&step, &from_query, &layer->query_up);
     if (indexed) select.q = wn_product_add(&step, &from_query, &layer->index_query);
-    f->ops->norm(&step, &(wn_norm_op){low_query, layer->query_gain, from_query.x, g->query_rank, g->epsilon});
-    f->ops->project(&step, &from_query);
-
-    if (indexed) {
-        attend.blocks = select.blocks = wn_activation(&step, select.top);
-        f->ops->select_latents(&step, &select);
-    }
+    if (indexed) attend.blocks = select.blocks = wn_activation(&step, select.top);
+    attend.out = heads;
+    wn_run_latent_chain(
+        &step,
+        &(wn_latent_chain){.compress = {compressed ? &compress : NULL, indexed ? &compress_index : NULL},
+                           .norm = &(wn_norm_op){low_query, layer->query_gain, from_query.x, g->query_rank, g->epsilon},
+                           .project = &from_query,
+                           .select = indexed ? &select : NULL,
+                           .attend = f->lone_rows.buffer ? NULL : &attend});
+    if (!f->lone_rows.buffer) return;
 
     /* A row by itself sees the whole ring, which by then holds its run. Only the first tokens of a text, before the
      * ring is full, see no later row. */
-    if (f->lone_rows.buffer) {
-        extend_window(f, step, layer, attend.kv);
-        step.row_table = f->lone_rows;
-    }
-    attend.out = heads;
+    extend_window(f, step, layer, attend.kv);
+    step.row_table = f->lone_rows;
     f->ops->attend_latents(&step, &attend);
 }
 

@@ -83,37 +83,28 @@ static void delta_net(const flow *f, wn_step step, const wn_qwen_delta *delta) {
     project_out(f, &step, &delta->out, net.out);
 }
 
-/* Writes the rows' cells, and gives their queries to the ops that are named. */
-static void append_cells(const flow *f, wn_step *step, const wn_qwen_attention *a, wn_attend_op *attend,
-                         wn_select_blocks_op *select) {
+/* Writes the rows' cells. Unless that is all that is wanted, attends to them and projects the result. */
+static void attention(const flow *f, wn_step step, const wn_qwen_attention *a, bool cells_only) {
+    bool selects = a->sparse && !cells_only;
     wn_project_op project = {.x = f->x};
     wn_append_kv_op append = a->append;
     wn_append_index_op append_index = a->append_index;
-    if (attend) attend->q = wn_product_add(step, &project, &a->q);
-    append.k = wn_product_add(step, &project, &a->k);
-    append.v = wn_product_add(step, &project, &a->v);
-    if (select) select->q = wn_product_add(step, &project, &a->index_q);
-    if (a->sparse) append_index.k = wn_product_add(step, &project, &a->index_k);
-    f->ops->project(step, &project);
-
-    append.prep.frequencies = append_index.prep.frequencies = f->qwen->frequencies;
-    f->ops->append_kv(step, &append);
-    if (a->sparse) f->ops->append_index(step, &append_index);
-}
-
-static void attention(const flow *f, wn_step step, const wn_qwen_attention *a) {
     wn_select_blocks_op select = a->select;
     wn_attend_op attend = a->attend;
-    append_cells(f, &step, a, &attend, a->sparse ? &select : NULL);
+    if (!cells_only) attend.q = wn_product_add(&step, &project, &a->q);
+    append.k = wn_product_add(&step, &project, &a->k);
+    append.v = wn_product_add(&step, &project, &a->v);
+    if (selects) select.q = wn_product_add(&step, &project, &a->index_q);
+    if (a->sparse) append_index.k = wn_product_add(&step, &project, &a->index_k);
+    f->ops->project(&step, &project);
 
+    append.prep.frequencies = append_index.prep.frequencies = f->qwen->frequencies;
     attend.prep.frequencies = select.prep.frequencies = f->qwen->frequencies;
-    if (a->sparse) {
-        attend.blocks = select.blocks = wn_activation(&step, select.top);
-        f->ops->select_blocks(&step, &select);
-    }
-    attend.out = wn_activation(&step, a->out.cols);
-    f->ops->attend(&step, &attend);
-    project_out(f, &step, &a->out, attend.out);
+    if (selects) attend.blocks = select.blocks = wn_activation(&step, select.top);
+    if (!cells_only) attend.out = wn_activation(&step, a->out.cols);
+    wn_run_cell_chain(&step, &(wn_cell_chain){&append, a->sparse ? &append_index : NULL, selects ? &select : NULL,
+                                              cells_only ? NULL : &attend});
+    if (!cells_only) project_out(f, &step, &a->out, attend.out);
 }
 
 static void run_layer(flow *f, const wn_step *step, const wn_pass *pass, int index) {
@@ -122,7 +113,7 @@ static void run_layer(flow *f, const wn_step *step, const wn_pass *pass, int ind
     if (layer->recurrent)
         delta_net(f, *step, &layer->delta);
     else
-        attention(f, *step, &layer->attention);
+        attention(f, *step, &layer->attention, false);
 
     read_residual(f, step, &layer->feed_reader);
     const wn_mixture *next = index + 1 < pass->end_layer ? &layer[1].mixture : NULL;
@@ -166,7 +157,7 @@ void wn_qwen_follow(const wn_network *network, const wn_pass *pass) {
     flow f = start_mtp(network, &step, pass, true);
     const wn_qwen_layer *layer = &f.qwen->layers[network->first_layer + network->layers];
     read_residual(&f, &step, &layer->mixer_reader);
-    append_cells(&f, &step, &layer->attention, NULL, NULL);
+    attention(&f, step, &layer->attention, true);
 }
 
 void wn_qwen_draft(const wn_network *network, const wn_pass *pass, const wn_draft *draft) {

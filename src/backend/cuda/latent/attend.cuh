@@ -26,7 +26,9 @@ enum { WN_LATENT_DIM = 512, WN_LATENT_ROTATED = 64, WN_LATENT_PLAIN = WN_LATENT_
 /* Each takes its own scratch, and saves the window. */
 void wn_attend_latents_plainly(wn_step step, const wn_latent_attention *attention);
 void wn_attend_latents_in_prompt(wn_step step, const wn_latent_attention *attention);
-void wn_attend_latents_in_decode(wn_step step, const wn_latent_attention *attention);
+
+/* This one follows wn_make_latents. It also saves two `others`, each all zeros or a ring that nobody reads any more. */
+void wn_attend_latents_in_decode(wn_step step, const wn_latent_attention *attention, const wn_ring_rows others[2]);
 
 /* Whether this build has the wgmma kernel for this GPU. */
 bool wn_has_latent_warpgroups(wn_cuda *cuda);
@@ -65,14 +67,18 @@ WN_DEVICE uint8_t *wn_own_latent(const wn_latent_attention &attention, int row) 
 }
 
 /* With one warp: makes the latent row of one of the step's tokens. */
-WN_DEVICE void wn_make_latent(const wn_latent_attention &attention, const wn_latent_format &format, int row,
-                              int position, void *stored) {
+WN_DEVICE void wn_store_window_row(const wn_latent_attention &attention, const wn_latent_format &format, int row,
+                                   const wn_latent<> &gain, const wn_latent<> &turns, void *stored) {
     wn_latent<> latent = wn_read_latent(attention.kv + (size_t)row * format.dim, format.dim);
-    wn_latent<> gain = wn_read_latent(attention.kv_gain, format.dim);
-    wn_latent<> turns = wn_latent_turns(format, attention.frequencies, position);
     wn_normalize_latent(latent, gain, format.dim, attention.epsilon);
     wn_rotate_latent(format, turns, latent);
     wn_store_latent(format, latent, stored);
+}
+
+WN_DEVICE void wn_make_latent(const wn_latent_attention &attention, const wn_latent_format &format, int row,
+                              int position, void *stored) {
+    wn_store_window_row(attention, format, row, wn_read_latent(attention.kv_gain, format.dim),
+                        wn_latent_turns(format, attention.frequencies, position), stored);
 }
 
 /* What turns a query with this sum of squares into one whose products are scores in powers of two. */

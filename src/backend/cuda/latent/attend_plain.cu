@@ -66,5 +66,5 @@ void wn_attend_latents_plainly(wn_step step, const wn_latent_attention *attentio
     wn_cuda *cuda = wn_cuda_of(step.backend);
     WN_LAUNCH(cuda, wn_grid(WN_CEIL_DIV(step.rows, WARPS), WARPS * WN_WARP), make_window_rows, *attention);
     WN_LAUNCH(cuda, wn_grid(dim3(step.rows, attention->heads), WARPS * WN_WARP), attend_latents_plain, *attention);
-    wn_cuda_save_ring(cuda, &attention->window);
+    wn_cuda_save_ring(&step, &attention->window);
 }

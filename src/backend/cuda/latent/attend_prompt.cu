@@ -118,7 +118,7 @@ void wn_attend_latents_in_prompt(wn_step step, const wn_latent_attention *attent
 
     wn_cuda *cuda = wn_cuda_of(step.backend);
     WN_LAUNCH(cuda, wn_grid(WN_CEIL_DIV(table_rows, WEAVE_WARPS), WEAVE_WARPS * WN_WARP), weave_latents, prompt);
-    wn_cuda_save_ring(cuda, &attention->window);
+    wn_cuda_save_ring(&step, &attention->window);
     if (cuda->warpgroup_latents) return wn_attend_by_warpgroups(cuda, &prompt);
     dim3 blocks(step.rows, WN_CEIL_DIV(attention->heads, WN_PROMPT_HEADS));
     WN_LAUNCH(cuda, wn_grid(blocks, WN_PROMPT_THREADS, sizeof(warp_memory)), attend_latents_by_warps, prompt);

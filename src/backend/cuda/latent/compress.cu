@@ -1,94 +1,139 @@
-/* Pooling a block of tokens into a latent row: a thread for each channel, then one warp to round and store it. */
-#include "backend/cuda/latent/latent.cuh"
-#include "backend/cuda/latent/ring.cuh"
-#include "backend/cuda/latent/rows.cuh"
+/* Pooling a block of tokens into a latent row: a thread for each pair of channels, then one warp to round and store it.
+ * A decode step makes its other latent rows in the same kernel. */
+#include "backend/cuda/latent/compress.cuh"
 
-enum { BATCH = 8 }; /* slots whose loads are in flight together */
+enum { THREADS = WN_MAX_LATENT_DIM / 2, BATCH = 8 }; /* slots whose loads are in flight together */
 
-struct compression {
-    wn_ring_rows tokens; /* values, then gates */
-    const float *bias, *gain, *frequencies;
-    float epsilon;
-    bool overlap;
-    wn_latent_layout latents;
-    int first_row, stride, count; /* the rows that may end a block; the grid's further blocks save the ring */
+static_assert((int)THREADS == WN_NORM_THREADS, "a block does either job");
+
+/* Where some slots of a thread's channels are, and their biases. */
+struct batch {
+    const float2 *values[BATCH], *gates[BATCH];
+    float2 biases[BATCH];
 };
 
 /* Free of branches, so that loads overlap. A ring holds a power of two of tokens. */
-WN_DEVICE float pool_channel(const compression &job, const wn_row &at, int row, int channel) {
+WN_DEVICE batch find_batch(const wn_compression &job, const wn_row &at, int row, int channel, int first, int slots) {
     int dim = job.latents.format.dim, block = job.latents.block, width = job.overlap ? 2 * dim : dim;
-    int capacity = job.tokens.ring.capacity, slots = min(capacity, at.position + 1);
     const float *own_values = (const float *)job.tokens.parts[0] + (size_t)row * width;
     const float *own_gates = (const float *)job.tokens.parts[1] + (size_t)row * width;
     const float *kept = (const float *)wn_pointer(at.state + job.tokens.ring.offset);
-    float most = -INFINITY, total = 0, sum = 0;
-    for (int first = 0; first < slots; first += BATCH) {
-        float values[BATCH], gates[BATCH], before = most;
+    batch found;
 #pragma unroll
-        for (int i = 0; i < BATCH; i++) {
-            int back = min(first + i, slots - 1), column = job.overlap && back < block ? dim + channel : channel;
-            bool own = back <= at.behind;
-            int place = (own ? -back : 2 * ((at.position - back) & (capacity - 1))) * width + column;
-            values[i] = (own ? own_values : kept)[place];
-            gates[i] = (own ? own_gates : kept + width)[place] +
-                       job.bias[((at.position - back) & (block - 1)) * width + column];
-        }
-#pragma unroll
-        for (int i = 0; i < BATCH; i++) most = fmaxf(most, gates[i]);
-        float fade = expf(before - most), batch_total = 0, batch_sum = 0;
-#pragma unroll
-        for (int i = 0; i < BATCH; i++) {
-            float share = first + i < slots ? expf(gates[i] - most) : 0;
-            batch_total += share;
-            batch_sum = fmaf(share, values[i], batch_sum);
-        }
-        total = fmaf(total, fade, batch_total);
-        sum = fmaf(sum, fade, batch_sum);
+    for (int i = 0; i < BATCH; i++) {
+        int back = min(first + i, slots - 1), column = job.overlap && back < block ? dim + channel : channel;
+        bool own = back <= at.behind;
+        int place = (own ? -back : 2 * ((at.position - back) & (job.tokens.ring.capacity - 1))) * width + column;
+        found.values[i] = (const float2 *)((own ? own_values : kept) + place);
+        found.gates[i] = (const float2 *)((own ? own_gates : kept + width) + place);
+        found.biases[i] = *(const float2 *)(job.bias + ((at.position - back) & (block - 1)) * width + column);
     }
-    return sum / total;
+    return found;
 }
 
-static __global__ void __launch_bounds__(WN_MAX_LATENT_DIM, 2) compress_rows(compression job) {
-    __shared__ float2 pairs[WN_MAX_LATENT_DIM / 2];
-    const wn_latent_format &format = job.latents.format;
-    if ((int)blockIdx.x >= job.count)
-        return wn_save_ring(job.tokens, wn_grid_warp() - job.count * (format.dim / WN_WARP));
-    int row = job.first_row + blockIdx.x * job.stride, block = job.latents.block;
-    wn_row at = job.tokens.rows.table[row];
-    if ((at.position + 1) & (block - 1)) return wn_kernel_begin();
-    uint8_t *stored = wn_latent_row(&job.latents, &at, at.position / block);
-    int channel = threadIdx.x, turning = channel - (format.dim - format.rotated);
-    float gain = job.gain[channel];
-    float2 turn = wn_turn(job.frequencies[max(turning, 0) / 2], at.position + 1 - block);
-    wn_kernel_begin();
+struct softmax {
+    float most = -INFINITY, total = 0, sum = 0;
+};
 
-    float value = pool_channel(job, at, row, channel);
-    value = value * wn_norm_factor(wn_block_sum(value * value), format.dim, job.epsilon) * gain;
-    float2 pair = {value, __shfl_down_sync(WN_ALL_LANES, value, 1)};
-    if (channel % 2 == 0) pairs[channel / 2] = turning >= 0 ? wn_turned(pair, turn) : pair;
+/* Takes in the first `count` slots of a batch, for one channel. */
+WN_DEVICE void absorb(softmax &run, const float values[BATCH], const float gates[BATCH], int count) {
+    float most = run.most, total = 0, sum = 0;
+#pragma unroll
+    for (int i = 0; i < BATCH; i++) most = fmaxf(most, gates[i]);
+#pragma unroll
+    for (int i = 0; i < BATCH; i++) {
+        float share = i < count ? wn_exp2((gates[i] - most) * WN_LOG2_E) : 0;
+        total += share, sum = fmaf(share, values[i], sum);
+    }
+    float fade = wn_exp2((run.most - most) * WN_LOG2_E);
+    run = {most, fmaf(run.total, fade, total), fmaf(run.sum, fade, sum)};
+}
+
+/* For a whole block of threads, which it makes wait for the kernel's inputs. Those past the channels change no bit. */
+WN_DEVICE void compress_block(const wn_compression &job, const wn_row &at, int row) {
+    __shared__ float2 pooled[THREADS];
+    const wn_latent_format &format = job.latents.format;
+    int channel = min(2 * threadIdx.x, format.dim - 2), turning = channel - (format.dim - format.rotated);
+    int slots = min(job.tokens.ring.capacity, at.position + 1);
+    uint8_t *stored = wn_latent_row(&job.latents, &at, at.position / job.latents.block);
+    float2 gain = *(const float2 *)(job.gain + channel);
+    float2 turn =
+        turning < 0 ? float2{1, 0} : wn_turn(job.frequencies[turning / 2], at.position + 1 - job.latents.block);
+
+    softmax runs[2];
+#pragma unroll 1
+    for (int first = 0; first < slots; first += BATCH) {
+        batch found = find_batch(job, at, row, channel, first, slots);
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) wn_prefetch_line(found.values[i]), wn_prefetch_line(found.gates[i]);
+        wn_kernel_begin_releasing();
+        float values[2][BATCH], gates[2][BATCH];
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+            float2 value = *found.values[i], gate = *found.gates[i];
+            values[0][i] = value.x, gates[0][i] = gate.x + found.biases[i].x;
+            values[1][i] = value.y, gates[1][i] = gate.y + found.biases[i].y;
+        }
+        for (int c = 0; c < 2; c++) absorb(runs[c], values[c], gates[c], slots - first);
+    }
+    float2 pair = {runs[0].sum / runs[0].total, runs[1].sum / runs[1].total};
+    float squares = wn_block_sum(channel == 2 * threadIdx.x ? fmaf(pair.x, pair.x, pair.y * pair.y) : 0);
+    float factor = wn_norm_factor(squares, format.dim, job.epsilon);
+    pair = {pair.x * factor * gain.x, pair.y * factor * gain.y};
+    pooled[threadIdx.x] = turning < 0 ? pair : wn_turned(pair, turn);
     __syncthreads();
-    if (wn_warp() == 0) wn_store_latent(format, wn_read_latent((const float *)pairs, format.dim), stored);
+    if (wn_warp() == 0) wn_store_latent(format, wn_read_latent((const float *)pooled, format.dim), stored);
+}
+
+/* In a prompt, a block of threads for each row that ends a block of tokens. */
+static __global__ void __launch_bounds__(THREADS, 3) compress_rows(wn_compression job, int first_row) {
+    int row = first_row + blockIdx.x * job.latents.block;
+    compress_block(job, job.tokens.rows.table[row], row);
+}
+
+/* With one warp, for the shape that tensor cores take. */
+WN_DEVICE void make_window_row(const wn_latent_attention &attention, int row) {
+    wn_latent_format format = attention.latents.format;
+    format.dim = WN_LATENT_DIM, format.rotated = WN_LATENT_ROTATED;
+    wn_latent<> gain = wn_read_latent(attention.kv_gain, format.dim);
+    wn_latent<> turns = wn_latent_turns(format, attention.frequencies, attention.window.rows.table[row].position);
+    wn_kernel_begin_releasing();
+    wn_store_window_row(attention, format, row, gain, turns, wn_own_latent(attention, row));
+}
+
+/* Along the grid's second axis, after the compressions. */
+enum { WINDOW = 2, NORM, JOBS };
+
+/* A block for each row and job. */
+static __global__ void __launch_bounds__(THREADS, 3) make_latents(const __grid_constant__ wn_new_latents job) {
+    int row = blockIdx.x;
+    if (blockIdx.y == NORM) {
+        wn_release_next();
+        if (job.norm.x) return wn_normalize_row(job.norm, row);
+        wn_await_inputs();
+    } else if (blockIdx.y == WINDOW) {
+        if (job.attention.kv && wn_warp() == 0) make_window_row(job.attention, row);
+    } else if (job.compressions[blockIdx.y].gain) {
+        const wn_compression &own = job.compressions[blockIdx.y];
+        wn_row at = own.tokens.rows.table[row];
+        if (!((at.position + 1) & (own.latents.block - 1))) compress_block(own, at, row);
+    }
+}
+
+void wn_make_latents(const wn_step *step, const wn_new_latents *job) {
+    if (wn_step_proceed(step))
+        WN_LAUNCH(wn_cuda_of(step->backend), wn_grid(dim3(step->rows, JOBS), THREADS), make_latents, *job);
 }
 
 void wn_cuda_compress(const wn_step *step, const wn_compress_op *op) {
     if (!wn_step_proceed(step)) return;
-    wn_cuda *cuda = wn_cuda_of(step->backend);
-    int dim = op->latents.format.dim, block = op->latents.block;
-    size_t part_bytes = (op->overlap ? 2 : 1) * dim * sizeof(float);
-    compression job = {wn_ring_rows_of(step, op->ring, part_bytes, wn_as<float>(op->values), wn_as<float>(op->gates)),
-                       wn_as<float>(op->bias),
-                       wn_as<float>(op->gain),
-                       wn_as<float>(op->frequencies),
-                       op->epsilon,
-                       op->overlap,
-                       op->latents};
-    bool prompt = step->kind == WN_STEP_PROMPT;
-    job.stride = prompt ? block : 1;
-    job.first_row = prompt ? block - 1 - step->first_position % block : 0;
-    job.count = (step->rows - job.first_row + job.stride - 1) / job.stride;
-
-    /* A lone row overwrites only the slot that it does not read, so it can pool and save at once. */
-    int saving_blocks = step->rows == 1 ? WN_CEIL_DIV(wn_ring_warps(job.tokens), dim / WN_WARP) : 0;
-    WN_LAUNCH(cuda, wn_grid(job.count + saving_blocks, dim), compress_rows, job);
-    if (!saving_blocks) wn_cuda_save_ring(cuda, &job.tokens);
+    wn_new_latents alone = {{wn_compression_of(step, op)}};
+    int block = op->latents.block, first_row = block - 1 - step->first_position % block;
+    if (step->kind == WN_STEP_DECODE)
+        wn_make_latents(step, &alone);
+    else
+        WN_LAUNCH(wn_cuda_of(step->backend),
+                  wn_grid(WN_CEIL_DIV(step->rows - first_row, block), op->latents.format.dim / 2), compress_rows,
+                  alone.compressions[0], first_row);
+    wn_cuda_save_ring(step, &alone.compressions[0].tokens);
 }

@@ -1,35 +1,58 @@
-/* Opening, and the choice among the kernels of attend_latents. */
+/* Opening, and the choice among the kernels. */
 #include "backend/cuda/latent/latent.cuh"
 
-#include "backend/cuda/latent/attend.cuh"
+#include "backend/cuda/latent/compress.cuh"
 
-static bool suits_tensor_cores(const wn_latent_format *format) {
-    return format->dim == WN_LATENT_DIM && format->rotated == WN_LATENT_ROTATED && format->storage != WN_LATENT_F32 &&
-           format->rounding != WN_ROUND_FP4;
+static bool suits_tensor_cores(const wn_step *step, const wn_attend_latents_op *op) {
+    const wn_latent_format *format = &op->latents.format;
+    return ((wn_cuda *)step->backend)->tiled_latents && format->dim == WN_LATENT_DIM &&
+           format->rotated == WN_LATENT_ROTATED && format->storage != WN_LATENT_F32 && format->rounding != WN_ROUND_FP4;
+}
+
+/* Takes scratch for the step's own rows. */
+static wn_latent_attention describe(wn_step *step, const wn_attend_latents_op *op) {
+    size_t row_bytes = wn_latent_bytes(&op->latents.format);
+    void *own_rows = wn_scratch_take(step, step->rows * row_bytes);
+    return {wn_ring_rows_of(step, op->window, row_bytes, own_rows),
+            wn_as<float>(op->q),
+            wn_as<float>(op->kv),
+            wn_as<float>(op->kv_gain),
+            wn_as<float>(op->sinks),
+            wn_as<float>(op->frequencies),
+            wn_as<float>(op->out),
+            op->heads,
+            op->epsilon,
+            op->latents,
+            wn_as<int32_t>(op->blocks),
+            op->blocks.buffer ? op->top : 0};
+}
+
+static void attend_and_save(const wn_step *step, const wn_new_latents *made) {
+    const wn_ring_rows others[] = {made->compressions[0].tokens, made->compressions[1].tokens};
+    wn_attend_latents_in_decode(*step, &made->attention, others);
 }
 
 static void attend_latents(const wn_step *caller, const wn_attend_latents_op *op) {
     wn_step step = *caller;
-    size_t row_bytes = wn_latent_bytes(&op->latents.format);
-    void *own_rows = wn_scratch_take(&step, step.rows * row_bytes);
-    wn_latent_attention attention = {wn_ring_rows_of(&step, op->window, row_bytes, own_rows),
-                                     wn_as<float>(op->q),
-                                     wn_as<float>(op->kv),
-                                     wn_as<float>(op->kv_gain),
-                                     wn_as<float>(op->sinks),
-                                     wn_as<float>(op->frequencies),
-                                     wn_as<float>(op->out),
-                                     op->heads,
-                                     op->epsilon,
-                                     op->latents,
-                                     wn_as<int32_t>(op->blocks),
-                                     op->blocks.buffer ? op->top : 0};
-    if (!((wn_cuda *)step.backend)->tiled_latents || !suits_tensor_cores(&op->latents.format))
-        wn_attend_latents_plainly(step, &attention);
-    else if (step.kind == WN_STEP_PROMPT)
-        wn_attend_latents_in_prompt(step, &attention);
-    else
-        wn_attend_latents_in_decode(step, &attention);
+    wn_new_latents made = {.attention = describe(&step, op)};
+    if (!suits_tensor_cores(&step, op)) return wn_attend_latents_plainly(step, &made.attention);
+    if (step.kind == WN_STEP_PROMPT) return wn_attend_latents_in_prompt(step, &made.attention);
+    wn_make_latents(&step, &made);
+    attend_and_save(&step, &made);
+}
+
+bool wn_cuda_latent_chain(const wn_step *caller, const wn_latent_chain *chain) {
+    if (!chain->attend || !suits_tensor_cores(caller, chain->attend)) return false;
+    wn_step step = *caller;
+    wn_new_latents made = {.attention = describe(&step, chain->attend), .norm = wn_norm_job_of(chain->norm)};
+    for (size_t i = 0; i < WN_COUNT(chain->compress); i++) {
+        if (chain->compress[i]) made.compressions[i] = wn_compression_of(&step, chain->compress[i]);
+    }
+    wn_make_latents(&step, &made);
+    step.backend->ops.project(&step, chain->project);
+    if (chain->select) wn_cuda_select_latents(&step, chain->select);
+    attend_and_save(&step, &made);
+    return true;
 }
 
 void wn_cuda_latent_open(wn_cuda *cuda, const wn_backend_options *options) {

@@ -14,6 +14,6 @@
 /* Fills in compress and attend_latents, once the stream exists. There is nothing to close. */
 void wn_cuda_latent_open(wn_cuda *cuda, const wn_backend_options *options);
 
-void wn_cuda_compress(const wn_step *step, const wn_compress_op *op);
+bool wn_cuda_latent_chain(const wn_step *caller, const wn_latent_chain *chain);
 
 #endif

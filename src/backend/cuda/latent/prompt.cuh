@@ -69,11 +69,6 @@ struct wn_head_registers {
     float most, total; /* of its own side; the total covers the lane's own slots only */
 };
 
-/* Tells the compiler that all lanes have the same value, which it can then keep out of their registers. */
-WN_DEVICE int wn_uniform(int value) {
-    return __reduce_max_sync(WN_ALL_LANES, value);
-}
-
 WN_DEVICE int wn_column_half(void) {
     return threadIdx.x / WN_HALF_THREADS;
 }

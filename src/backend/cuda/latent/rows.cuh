@@ -133,17 +133,25 @@ template <typename KIND> WN_DEVICE float wn_decode(uint32_t code) {
     return __uint_as_float(bits) * __uint_as_float(rebias << WN_FLOAT_MANTISSA);
 }
 
+/* The byte of the scale for a group whose largest magnitude has these bits, and is finite. */
+template <typename KIND> WN_DEVICE uint32_t wn_group_scale(uint32_t most) {
+    const uint32_t fraction = (1 << WN_FLOAT_MANTISSA) - 1;
+    most = max(most, __float_as_uint(KIND::floor));
+    return (most + fraction + __float_as_uint(1) - __float_as_uint(KIND::largest)) >> WN_FLOAT_MANTISSA;
+}
+
 /* Magnitudes are compared as integers, so that a NaN is the largest. */
 template <typename KIND> WN_DEVICE wn_coded_pair wn_encode_pair(float2 pair) {
-    const uint32_t magnitude = 0x7fffffff, infinity = 0x7f800000, fraction = (1 << WN_FLOAT_MANTISSA) - 1;
+    const uint32_t magnitude = 0x7fffffff, infinity = 0x7f800000;
     uint32_t most = max(__float_as_uint(pair.x) & magnitude, __float_as_uint(pair.y) & magnitude);
+    if constexpr (KIND::LANES == WN_WARP) most = __reduce_max_sync(WN_ALL_LANES, most);
 #pragma unroll
-    for (int step = KIND::LANES / 2; step > 0; step /= 2) most = max(most, __shfl_xor_sync(WN_ALL_LANES, most, step));
-    most = max(most, __float_as_uint(KIND::floor));
-    if (most >= infinity) return {0, WN_SCALE_NOT_FINITE};
-    uint32_t scale = (most + fraction + __float_as_uint(1) - __float_as_uint(KIND::largest)) >> WN_FLOAT_MANTISSA;
+    for (int step = KIND::LANES % WN_WARP / 2; step > 0; step /= 2)
+        most = max(most, __shfl_xor_sync(WN_ALL_LANES, most, step));
+    uint32_t scale = wn_group_scale<KIND>(most);
     float inverse = __uint_as_float((2 * WN_SCALE_BIAS - scale) << WN_FLOAT_MANTISSA);
-    return {wn_encode<KIND>(pair.x * inverse) | wn_encode<KIND>(pair.y * inverse) << KIND::BITS, scale};
+    uint32_t codes = wn_encode<KIND>(pair.x * inverse) | wn_encode<KIND>(pair.y * inverse) << KIND::BITS;
+    return {most < infinity ? codes : 0, most < infinity ? scale : WN_SCALE_NOT_FINITE};
 }
 
 template <typename KIND> WN_DEVICE float2 wn_decode_pair(wn_coded_pair pair) {
@@ -198,6 +206,13 @@ template <int SLOTS> WN_DEVICE void wn_round_latent(const wn_latent_format &form
 }
 
 /* ---- Stored rows ---- */
+
+/* wn_latent_row without its divisions, for rows of these bytes. */
+WN_DEVICE uint8_t *wn_paged_latent(const wn_latent_layout &layout, const wn_row &at, unsigned index, unsigned bytes) {
+    unsigned shift = __ffs(layout.block) - 1, position = index << shift;
+    wn_address page = ((const wn_address *)wn_pointer(at.pages))[position / WN_PAGE_TOKENS];
+    return (uint8_t *)wn_pointer(page) + layout.rows + (position % WN_PAGE_TOKENS >> shift) * bytes;
+}
 
 template <int SLOTS>
 WN_DEVICE void wn_pack_fp8(const wn_latent_format &format, const wn_latent<SLOTS> &row, uint8_t *stored) {

@@ -1,0 +1,40 @@
+/* Chains: the ops between an attention layer's projections, handed over together. In a decode step each is short, and
+ * a GPU spends more time between them than in them, so a back end may run several in one kernel. The bytes are those of
+ * the ops one after another. */
+#ifndef WN_BACKEND_CHAINS_H
+#define WN_BACKEND_CHAINS_H
+
+#include "backend/ops.h"
+
+WN_BEGIN_C
+
+/* In this order. All but the first may be NULL. Neither append reads what the other writes. */
+typedef struct wn_cell_chain {
+    const wn_append_kv_op *append_kv;
+    const wn_append_index_op *append_index;
+    const wn_select_blocks_op *select;
+    const wn_attend_op *attend;
+} wn_cell_chain;
+
+/* In this order. All but `norm` and `project` may be NULL. No op of the chain writes the inputs of the compressions,
+ * those of the norm, or the attention's `kv`, and the rings may be saved at any time before its end. */
+typedef struct wn_latent_chain {
+    const wn_compress_op *compress[2];
+    const wn_norm_op *norm;
+    const wn_project_op *project;
+    const wn_select_latents_op *select;
+    const wn_attend_latents_op *attend;
+} wn_latent_chain;
+
+/* Each is optional, is given decode steps alone, and returns false to leave a chain to the ops. */
+typedef struct wn_chain_calls {
+    bool (*cells)(const wn_step *step, const wn_cell_chain *chain);
+    bool (*latents)(const wn_step *step, const wn_latent_chain *chain);
+} wn_chain_calls;
+
+void wn_run_cell_chain(const wn_step *step, const wn_cell_chain *chain);
+void wn_run_latent_chain(const wn_step *step, const wn_latent_chain *chain);
+
+WN_END_C
+
+#endif
