@@ -89,6 +89,8 @@ typedef struct wn_fetch {
     wn_ref log;             /* out: wn_fetched [count] */
 } wn_fetch;
 
+#define WN_PEAK_BLOCK 64
+
 /* How a device with memory of its own moves weights while it computes. One that shares the RAM has none of these. */
 typedef struct wn_link_calls {
     /* Makes the caller's page-aligned memory, named by `host` and `bytes`, a staging buffer. Any thread may pin. */
@@ -112,6 +114,10 @@ typedef struct wn_link_calls {
 
     /* In the ops' lane, and may be recorded. */
     void (*fetch)(wn_backend *backend, const wn_fetch *fetch);
+
+    /* Likewise, and optional. Copies float32 [rows][width] to staging memory, and writes there the largest of each
+     * WN_PEAK_BLOCK of a row, or NaN if any of those is not finite. */
+    void (*deliver)(wn_backend *backend, wn_ref to, wn_ref peaks, wn_ref from, int rows, int width);
 } wn_link_calls;
 
 /* The first member of each back end's own struct. */
@@ -128,6 +134,11 @@ struct wn_backend {
     bool lost;            /* set with a failure that only a new process can get past */
     winnow_error failure; /* the first since the last wn_backend_wait */
 };
+
+/* For a `route` that runs its shared expert as an op of its own. */
+static inline void wn_run_shared_expert(const wn_step *step, const wn_route_op *op) {
+    if (op->shared.gate.rows) step->backend->ops.feed_forward(step, &op->shared);
+}
 
 /* An optional fast path, which --disable turns off. */
 typedef struct wn_switch {

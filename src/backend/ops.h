@@ -270,6 +270,9 @@ typedef struct wn_route_op {
     wn_ref bias;   /* optional, [router.rows] */
     wn_ref table;  /* optional, int32 [vocabulary][used], all valid */
     wn_ref tokens; /* int32, one a row */
+
+    /* Absent if its gate has no rows: the shared expert, with the same x. A back end may run it beside the router. */
+    wn_feed_forward_op shared;
 } wn_route_op;
 
 /* Where one expert's matrices are. With no `gate`, the expert is left out. */

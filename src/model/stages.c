@@ -67,6 +67,8 @@ void wn_mixture_run(const wn_mixture *mixture, const wn_mixture *next, wn_step s
     int used = m.route.used, width = m.shared.down.rows;
     m.shared.x = m.experts.x = x;
     m.shared.out = y;
+    bool together = used && step.kind == WN_STEP_DECODE; /* in a prompt, it covers the provider's delay instead */
+    if (together) m.route.shared = m.shared;
     if (used) {
         m.route = route(m.route, &step, pass, x);
         m.experts.choices = m.route.choices;
@@ -74,7 +76,7 @@ void wn_mixture_run(const wn_mixture *mixture, const wn_mixture *next, wn_step s
         wn_ref forecast = forecasts ? route(next->route, &step, pass, x).choices : (wn_ref){0};
         provider->routed(provider->context, &step, layer, &m.experts, forecast);
     }
-    ops->feed_forward(&step, &m.shared);
+    if (!together) ops->feed_forward(&step, &m.shared);
     if (!used) return;
 
     m.experts.out = wn_activation(&step, (size_t)used * width);

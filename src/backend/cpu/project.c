@@ -112,6 +112,7 @@ static void route_row(void *context, int row, int thread) {
 
 /* Inputs stay in float32 whatever the router's type: rounding them would flip near ties. */
 void wn_cpu_route(const wn_step *caller, const wn_route_op *op) {
+    wn_run_shared_expert(caller, op);
     wn_step step = *caller;
     route_job job = {op, wn_scratch_take_ref(&step, (size_t)step.rows * op->router.rows * sizeof(float))};
     project(&step, &(wn_project_op){.x = op->x, .products = {{op->router, job.logits}}, .count = 1}, false);

@@ -17,16 +17,18 @@ struct wn_cuda {
     cudaStream_t stream;
     int multiprocessors;
     int capability;      /* 90 for sm_90 */
+    int architecture;    /* what the kernels were compiled for, which may be older */
     size_t shared_limit; /* the most shared memory that a block can have */
-    bool dependent_launch, steady_carveout;
+    bool dependent_launch, steady_carveout, found_peaks;
     bool recording;
+    size_t first_settled_matrix; /* no delta rule of this recording writes the fixed state from here on */
     /* The mixers' fast paths. */
     bool chunked_delta, tiled_scores, warpgroup_scores, fp8_scores, thinned_top_k, tiled_attention, masked_attention,
         pooled_attention, warpgroup_attention;
     bool tiled_latents, warpgroup_latents;
     struct wn_cuda_matrix *matrix;
     struct wn_cuda_link *link;
-    uint64_t launches; /* of kernels and graphs, so far */
+    bool over_half; /* the last launch took wn_over_half_shared */
 };
 
 /* Also makes the back end's GPU the calling thread's. */
@@ -45,8 +47,9 @@ template <typename T> static inline T *wn_as(wn_ref ref) {
  *
  * From sm_90 a kernel may start while those before it still run. So EVERY block of every kernel must call
  * wn_await_inputs() before it writes global memory or reads what those kernels write, and at least one block must call
- * it whatever happens. What only copies write (weights, the row table, page tables) may be read earlier. Never read a
- * kernel's output through __ldg or a `const __restrict__` pointer: the compiler moves such loads above the wait. */
+ * it whatever happens. What only copies write (weights, the row table, page tables) may be read earlier, but for
+ * experts, which a kernel may fetch. Never read a kernel's output through __ldg or a `const __restrict__` pointer: the
+ * compiler moves such loads above the wait. */
 
 struct wn_grid {
     dim3 blocks, threads;
@@ -55,6 +58,14 @@ struct wn_grid {
         : blocks(blocks_), threads(threads_), shared_bytes(shared_bytes_) {
     }
 };
+
+/* A multiprocessor has room for a block each of two kernels that follow one another. Left to itself, the GPU puts two
+ * blocks of one kernel on some, and those then take twice as long. So every other such kernel asks for more than half
+ * of the shared memory and has a block on each multiprocessor, which leaves the ones between them one place on each
+ * too. */
+static inline size_t wn_over_half_shared(const wn_cuda *cuda) {
+    return (cuda->shared_limit + 1024) / 2; /* the system keeps 1 KB for each block */
+}
 
 /* Does nothing once the back end has failed, or for an empty grid. */
 void wn_cuda_launch(wn_cuda *cuda, wn_grid grid, const char *name, const void *kernel, void **arguments);
@@ -127,7 +138,9 @@ WN_DEVICE float wn_block_max(float value) {
 
 /* Good to a few parts in ten million of the result's range, so precise steps use these too. */
 WN_DEVICE float wn_sigmoid(float x) {
-    return __fdividef(1, 1 + __expf(-x));
+    asm("mul.f32 %0, %0, -1.44269504089;\nex2.approx.ftz.f32 %0, %0;\nadd.f32 %0, %0, 1.0;\nrcp.approx.ftz.f32 %0, %0;"
+        : "+f"(x));
+    return x;
 }
 
 WN_DEVICE float wn_silu(float x) {

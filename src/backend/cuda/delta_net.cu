@@ -3,9 +3,10 @@
 
 /* ---- Row by row ----
  *
- * A matrix's columns are independent, so a block keeps 32 of them in registers for a whole run. Each of its first 256
- * threads holds four columns of every 32nd line and convolves one channel of q or k. Its last warp convolves v, and
- * writes the readout. Inputs are convolved a few rows at a time, so that a row itself takes one barrier. */
+ * A matrix's columns are independent, so a block keeps 32 of them in registers for a whole run. Each of its
+ * threads holds four columns of every 32nd line and convolves one channel of q or k. One warp also convolves v, another
+ * makes the gates, and a third writes the readout. Inputs are convolved a few rows at a time, so that a row itself
+ * takes one barrier. */
 
 enum {
     COLUMNS = 32,
@@ -14,8 +15,11 @@ enum {
     HOLDER_WARPS = HOLDERS / WN_WARP,
     LINES_APART = HOLDERS / QUADS,
     LINES = WN_MAX_DELTA_DIM / LINES_APART,
-    BATCH = 4,
-    PAST = WN_MAX_CONV_TAPS - 1,
+    MOST_BATCH = 4,
+    USUAL_TAPS = 4,
+    VALUE_WARP = 0,
+    GATE_WARP = 1,
+    READOUT_WARP = 2,
 };
 
 /* One row after the convolution: a value from each thread. q and k are not yet of unit length. */
@@ -31,50 +35,38 @@ struct row_sums {
 };
 
 /* One channel's convolution. Both count backwards, from the newest tap and from the row before the batch. */
-struct window {
-    float weights[WN_MAX_CONV_TAPS], past[PAST];
-};
+template <int PAST> struct window { float weights[PAST + 1], past[PAST]; };
 
-WN_DEVICE int channel_of_thread(const wn_delta &delta, int head) {
+WN_DEVICE int value_channel(const wn_delta &delta, int head) {
+    return (2 * delta.key_heads + head) * delta.dim + blockIdx.x * COLUMNS + wn_lane();
+}
+
+WN_DEVICE int key_channel(const wn_delta &delta, int head) {
     int part = threadIdx.x / WN_MAX_DELTA_DIM, i = threadIdx.x % WN_MAX_DELTA_DIM;
-    if (part == 2) return (2 * delta.key_heads + head) * delta.dim + blockIdx.x * COLUMNS + i;
     return (part * delta.key_heads + head % delta.key_heads) * delta.dim + min(i, delta.dim - 1);
 }
 
-/* Waits for the kernel's inputs between reading the weights and the history. */
-WN_DEVICE window open_window(const wn_delta &delta, wn_address state, int channel) {
-    window open;
+template <int PAST> WN_DEVICE window<PAST> open_window(const wn_delta &delta, wn_address state, int channel) {
+    window<PAST> open;
     int depth = delta.qkv.depth;
     const float *history = (const float *)wn_pointer(state + delta.qkv.offset) + channel;
 #pragma unroll
     for (int back = 0; back <= PAST; back++) {
         open.weights[back] = back <= depth ? delta.conv[channel * (depth + 1) + depth - back] : 0;
-        if (back < depth) wn_prefetch_line(history + back * delta.qkv.width);
+        if (back < PAST) open.past[back] = back < depth ? __ldcg(history + (depth - 1 - back) * delta.qkv.width) : 0;
     }
-    wn_kernel_begin();
-#pragma unroll
-    for (int i = 0; i < PAST; i++) open.past[i] = i < depth ? history[(depth - 1 - i) * delta.qkv.width] : 0;
     return open;
 }
 
-/* Convolves the rows from `first` to `end`, at most a batch, and moves the window past them. */
-WN_DEVICE void convolve_batch(const wn_delta &delta, window &open, int channel, int first, int end,
-                              row_inputs *inputs) {
-    float x[BATCH];
+/* Moves the window past a row. */
+template <int PAST> WN_DEVICE float convolve(window<PAST> &open, float x, int depth) {
+    float sum = 0;
 #pragma unroll
-    for (int b = 0; b < BATCH; b++)
-        x[b] = first + b < end ? delta.qkv.rows[(size_t)(first + b) * delta.qkv.width + channel] : 0;
+    for (int i = PAST - 1; i >= 0; i--) sum = fmaf(open.weights[i + 1], i < depth ? open.past[i] : 0, sum);
 #pragma unroll
-    for (int b = 0; b < BATCH; b++) {
-        float sum = 0;
-#pragma unroll
-        for (int i = PAST - 1; i >= 0; i--)
-            sum = fmaf(open.weights[i + 1], i < delta.qkv.depth ? open.past[i] : 0, sum);
-#pragma unroll
-        for (int i = PAST - 1; i > 0; i--) open.past[i] = open.past[i - 1];
-        open.past[0] = x[b];
-        inputs[b].values[threadIdx.x] = wn_silu(fmaf(open.weights[0], x[b], sum));
-    }
+    for (int i = PAST - 1; i > 0; i--) open.past[i] = open.past[i - 1];
+    open.past[0] = x;
+    return wn_silu(fmaf(open.weights[0], x, sum));
 }
 
 WN_DEVICE int held_line(int i) {
@@ -121,18 +113,17 @@ WN_DEVICE float4 read_columns(const row_inputs &row, const row_sums &sums, float
 }
 
 /* One row. Its decay and beta need only be there by the barrier. */
-WN_DEVICE void advance(const wn_delta &delta, int row, const row_inputs &inputs, row_sums &sums, float4 held[LINES]) {
+WN_DEVICE void advance(const wn_delta &delta, int row, wn_address save, const row_inputs &inputs, row_sums &sums,
+                       float4 held[LINES]) {
     int head = blockIdx.y, dim = delta.dim;
-    wn_address save = delta.rows.table[row].save;
     float k[LINES];
-    if (threadIdx.x < HOLDERS) sum_lines(inputs, held, dim, k, sums);
+    sum_lines(inputs, held, dim, k, sums);
     __syncthreads();
     float4 dots = join_parts(sums.dots, 1), correction = correct_columns(inputs, sums, dots.y);
-    if (threadIdx.x >= HOLDERS) {
+    if (wn_warp() == READOUT_WARP) {
         float4 read = read_columns(inputs, sums, dots, correction);
         if (wn_lane() < QUADS)
             wn_store4(delta.out + ((size_t)row * delta.value_heads + head) * dim + first_column(), read);
-        return;
     }
 #pragma unroll
     for (int i = 0; i < LINES; i++) {
@@ -142,38 +133,60 @@ WN_DEVICE void advance(const wn_delta &delta, int row, const row_inputs &inputs,
     }
 }
 
-/* A block for each 32 columns, head, and row that may start a run. */
-static __global__ void __launch_bounds__(HOLDERS + COLUMNS, 2) advance_rows(wn_delta delta) {
+/* A block for each 32 columns, head, and row that may start a run. For a lone row, two take no more registers
+ * than a block of the thin kernel, so they fit beside the product before or after. */
+template <int PAST, int BATCH>
+static __global__ void __launch_bounds__(HOLDERS, BATCH == 1          ? 4
+                                                  : PAST < USUAL_TAPS ? 3
+                                                                      : 2) advance_rows(wn_delta delta, bool settled) {
     __shared__ row_inputs inputs[BATCH];
     __shared__ row_sums sums[2];
     int head = blockIdx.y, first = blockIdx.z, dim = delta.dim;
     wn_row at = delta.rows.table[first];
+    wn_release_next();
     if (at.behind) return;
-
-    /* The matrix may be read before the wait: whatever writes one is followed by `finish`, which lets no later kernel
-     * start until that writer has ended. */
+    if (!settled) wn_await_inputs();
     const float *matrix = wn_delta_matrix(delta, at.state, head) + first_column();
     float4 held[LINES];
 #pragma unroll
     for (int i = 0; i < LINES; i++)
-        held[i] = threadIdx.x < HOLDERS && held_line(i) < dim ? __ldcg((const float4 *)(matrix + held_line(i) * dim))
-                                                              : float4{};
-    int end = wn_run_end(delta.rows, first), channel = channel_of_thread(delta, head);
-    float rate = delta.rate[head], rate_bias = delta.rate_bias[head];
-    window open = open_window(delta, at.state, channel);
+        held[i] = held_line(i) < dim ? __ldcg((const float4 *)(matrix + held_line(i) * dim)) : float4{};
+    int end = BATCH == 1 ? first + 1 : wn_run_end(delta.rows, first), key = key_channel(delta, head),
+        value = value_channel(delta, head);
+    bool has_value = wn_warp() == VALUE_WARP, has_gates = wn_warp() == GATE_WARP && wn_lane() < BATCH;
+    window<PAST> keys = open_window<PAST>(delta, at.state, key), other = {}; /* for v; or the gates' two constants */
+    if (has_value) other = open_window<PAST>(delta, at.state, value);
+    if (has_gates) other.weights[0] = delta.rate[head], other.weights[1] = delta.rate_bias[head];
 
 #pragma unroll 1
     for (; first < end; first += BATCH) {
-        size_t gate = (size_t)min(first + wn_lane() % BATCH, end - 1) * delta.value_heads + head;
-        float alpha = delta.alpha[gate], beta = delta.beta[gate];
-        convolve_batch(delta, open, channel, first, end, inputs);
+        wn_await_inputs();
+        float x[BATCH], second[BATCH + 1] = {};
+#pragma unroll
+        for (int b = 0; b < BATCH; b++) {
+            const float *row = delta.qkv.rows + (size_t)min(first + b, end - 1) * delta.qkv.width;
+            x[b] = row[key];
+            if (has_value) second[b] = row[value];
+        }
+        if (has_gates) {
+            size_t gate = (size_t)min(first + wn_lane(), end - 1) * delta.value_heads + head;
+            second[0] = delta.alpha[gate], second[1] = delta.beta[gate];
+        }
+#pragma unroll
+        for (int b = 0; b < BATCH && first + b < end; b++) {
+            inputs[b].values[threadIdx.x] = convolve(keys, x[b], delta.qkv.depth);
+            if (has_value) inputs[b].values[HOLDERS + wn_lane()] = convolve(other, second[b], delta.qkv.depth);
+        }
         __syncthreads();
-        if (threadIdx.x >= HOLDERS && wn_lane() < BATCH)
-            inputs[wn_lane()].decay = expf(wn_log_decay(alpha, rate, rate_bias)),
-            inputs[wn_lane()].beta = wn_sigmoid(beta);
+        if (has_gates)
+            inputs[wn_lane()].decay = expf(wn_log_decay(second[0], other.weights[0], other.weights[1])),
+            inputs[wn_lane()].beta = wn_sigmoid(second[1]);
         __syncwarp();
 #pragma unroll 1
-        for (int b = 0; b < min(end - first, (int)BATCH); b++) advance(delta, first + b, inputs[b], sums[b % 2], held);
+        for (int b = 0; b < min(end - first, (int)BATCH); b++)
+            advance(delta, first + b, BATCH == 1 ? at.save : delta.rows.table[first + b].save, inputs[b], sums[b % 2],
+                    held);
+        if (BATCH == 1) return;
         __syncthreads();
     }
 }
@@ -190,6 +203,7 @@ WN_DEVICE float4 open_gates(float4 x, bool sigmoid_gate) {
 template <typename T>
 static __global__ void __launch_bounds__(FINISH_THREADS)
     finish(wn_delta delta, wn_readout<T> readout, int runs, unsigned saving_blocks) {
+    wn_release_next();
     if (blockIdx.x < saving_blocks) return wn_save_history(delta.qkv, delta.rows, runs, wn_grid_warp());
     int dim = delta.dim, jobs = delta.rows.count * delta.value_heads, column = 4 * (threadIdx.x % HEAD_LANES);
     int job = (blockIdx.x - saving_blocks) * (FINISH_THREADS / HEAD_LANES) + threadIdx.x / HEAD_LANES;
@@ -227,6 +241,14 @@ template <typename T> static void launch_finish(const wn_step *step, const wn_de
               saving_blocks);
 }
 
+/* Whether no kernel that may still run writes this layer's state. A graph starts after all earlier work, and its
+ * layers' matrices lie in rising order. */
+static bool claim_matrix(wn_cuda *cuda, size_t matrix) {
+    bool settled = cuda->recording && matrix >= cuda->first_settled_matrix;
+    cuda->first_settled_matrix = WN_MAX(cuda->first_settled_matrix, matrix + 1);
+    return settled;
+}
+
 void wn_cuda_delta_net(const wn_step *caller, const wn_delta_net_op *op) {
     wn_step step = *caller;
     wn_cuda *cuda = wn_cuda_of(step.backend);
@@ -252,7 +274,11 @@ void wn_cuda_delta_net(const wn_step *caller, const wn_delta_net_op *op) {
         if (wn_step_proceed(&step)) launch_finish(&step, &delta, readout);
     } else if (wn_step_proceed(&step)) {
         dim3 blocks(op->dim / COLUMNS, op->value_heads, wn_possible_runs(&step));
-        WN_LAUNCH(cuda, wn_grid(blocks, HOLDERS + COLUMNS), advance_rows, delta);
+        wn_launch(cuda, wn_grid(blocks, HOLDERS), "advance_rows",
+                  op->taps > USUAL_TAPS ? advance_rows<WN_MAX_CONV_TAPS - 1, MOST_BATCH>
+                  : step.rows > 1       ? advance_rows<USUAL_TAPS - 1, MOST_BATCH>
+                                        : advance_rows<USUAL_TAPS - 1, 1>,
+                  delta, claim_matrix(cuda, op->matrix));
         launch_finish<float>(&step, &delta, {delta.out, (size_t)op->value_heads * op->dim, (size_t)op->dim});
     }
 }

@@ -78,6 +78,7 @@ static void record(wn_backend *backend) {
     /* Relaxed, so that the program's other threads stay free to use CUDA meanwhile. */
     wn_cuda_check(cuda, cudaStreamBeginCapture(cuda->stream, cudaStreamCaptureModeRelaxed), "starting a graph");
     cuda->recording = true;
+    cuda->first_settled_matrix = 0;
 }
 
 static wn_recording *finish_recording(wn_backend *backend) {
@@ -94,7 +95,7 @@ static wn_recording *finish_recording(wn_backend *backend) {
 
 static void replay(wn_backend *backend, wn_recording *recording) {
     wn_cuda *cuda = wn_cuda_of(backend);
-    cuda->launches++;
+    cuda->over_half = false;
     if (backend->failure.status == WINNOW_OK)
         wn_cuda_check(cuda, cudaGraphLaunch((cudaGraphExec_t)recording, cuda->stream), "starting a graph's replay");
 }
@@ -143,14 +144,14 @@ static __global__ void probe(void) {
 }
 
 /* Finds out which architecture this build's kernels for the GPU were written for, if it has any. */
-static bool probe_kernels(wn_cuda *cuda, const cudaDeviceProp *gpu, int *architecture) {
+static bool probe_kernels(wn_cuda *cuda, const cudaDeviceProp *gpu) {
     cudaFuncAttributes attributes = {};
     cudaError_t status = cudaFuncGetAttributes(&attributes, probe);
     if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction)
         wn_backend_fail(&cuda->backend, WINNOW_ERROR_UNSUPPORTED,
                         "this build has no kernels for %s (sm_%d); rebuild it on this machine", gpu->name,
                         cuda->capability);
-    *architecture = attributes.ptxVersion;
+    cuda->architecture = attributes.ptxVersion;
     return wn_cuda_check(cuda, status, "starting the GPU");
 }
 
@@ -163,6 +164,7 @@ static void describe(wn_cuda *cuda, const cudaDeviceProp *gpu, const wn_backend_
     cuda->chunked_delta = !options->precise && !wn_switched_off(options, "chunked-delta");
     cuda->tiled_scores = !options->precise && !wn_switched_off(options, "tiled-scores");
     cuda->warpgroup_scores = cuda->capability == 90 && !wn_switched_off(options, "warpgroup-scores");
+    cuda->found_peaks = !wn_switched_off(options, "device-peaks");
     cuda->thinned_top_k = !wn_switched_off(options, "thinned-top-k");
     cuda->tiled_attention = !options->precise && !wn_switched_off(options, "tiled-attention");
     cuda->pooled_attention = !wn_switched_off(options, "pooled-attention");
@@ -211,11 +213,10 @@ static wn_backend *open_cuda(const wn_backend_options *options, winnow_error *er
     describe(cuda, &gpu, options);
     fill_tables(backend);
 
-    int architecture = 0;
-    if (probe_kernels(cuda, &gpu, &architecture) &&
+    if (probe_kernels(cuda, &gpu) &&
         wn_cuda_check(cuda, cudaStreamCreateWithFlags(&cuda->stream, cudaStreamNonBlocking), "making a stream")) {
         /* Kernels written for an older architecture do not wait for their inputs, even on a newer GPU. */
-        cuda->dependent_launch = architecture >= 90 && !wn_switched_off(options, "dependent-launch");
+        cuda->dependent_launch = cuda->architecture >= 90 && !wn_switched_off(options, "dependent-launch");
         cuda->steady_carveout = cuda->dependent_launch && !wn_switched_off(options, "steady-carveout");
         cuda->fp8_scores = cuda->warpgroup_scores && !wn_switched_off(options, "fp8-scores") && wn_has_fp8_scores(cuda);
         if (!wn_switched_off(options, "fused-chains")) backend->chains = {wn_cuda_cell_chain, wn_cuda_latent_chain};
@@ -235,6 +236,7 @@ static const wn_switch switches[] = {
     {"dependent-launch", "start each kernel while the one before it ends, from sm_90 on (the same bytes)"},
     {"steady-carveout", "decoding's kernels all split shared memory from L1 alike, so they overlap (the same bytes)"},
     {"fused-chains", "in decoding, an attention layer's cache writes share one kernel (the same bytes)"},
+    {"device-peaks", "the GPU checks logits and finds each block's largest, not the CPU (the same bytes)"},
     {"large-shared",
      "use more than the 99 KB of shared memory that consumer cards have (other bytes, within each op's bound)"},
     {"chunked-delta", "a prompt's delta rule on tensor cores, 64 rows at a time (other bytes, within a relative 1e-2)"},

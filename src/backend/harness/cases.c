@@ -56,6 +56,7 @@ const char *const wn_quick_cases[] = {
     "project {decode rows=3|prompt rows=33} out=64 groups=2 types=Q8_0",
     "route {decode rows=7|prompt rows=33} used=6 of=256 cols=64 type=F16 scaled {bias|table}",
     "route {decode rows=7|prompt rows=33} used=10 of=512 cols=64 {type=BF16|type=F32 ties|type=BF16 nan}",
+    "route {decode rows=1|decode rows=7} used=3 of=40 cols=64 type=BF16 hidden=64 gate=Q8_0 valve=BF16",
     "experts {decode rows=1|prompt rows=17} used=2 of=3 hidden=64 gate=* down=*",
     "experts {decode rows=7|prompt rows=65} used=3 of=6 cols=64 hidden=64 gate=Q2_0 absent",
     "sum_experts {decode rows=7|prompt rows=65} used=10",
@@ -91,6 +92,8 @@ const char *const wn_further_cases[] = {
     "down=BF16 inject=BF16 write",
     "hyper_read {decode rows=1|decode rows=12|prompt rows=130} " REAL_HYPER
     " {down=BF16 inject=BF16|down=Q8_0 inject=F32} write",
+    "hyper_read {decode rows=5|decode rows=64} {width=96 rank=32|width=1312 rank=288} down=BF16 {inject=BF16 "
+    "write|write|inject=BF16}",
     "ngram_mix {decode rows=1|decode rows=48 runs=13 at=30000|prompt rows=1 at=77|prompt rows=3|prompt rows=300 at=77}",
     "ngram_mix {decode rows=6 runs=2|prompt rows=65 plain} at=77 {width=2560|streams=3 width=96 taps=3 dilation=2}",
 
@@ -133,6 +136,9 @@ const char *const wn_further_cases[] = {
     "{type=F32|type=BF16 ties|type=F32 nan}",
     "route {decode rows=1|decode rows=48|prompt rows=300} used=10 of=512 cols=2560 {type=BF16|type=F32 ties}",
     "route {decode rows=6|prompt rows=65} used=8 of=250 {type=Q8_0|type=F16}",
+    "route {decode rows=3|decode rows=48|prompt rows=65} used=8 of=250 {type=Q8_0|type=F16 scaled bias} gate=Q4_K "
+    "limit=1",
+    "route {decode rows=1|decode rows=9} used=10 of=512 type=BF16 " REAL_EXPERT " gate=IQ4_XS down=IQ4_NL valve=BF16",
 
     "experts {decode rows=48|prompt rows=130} used=2 of=6 gate=* down=*",
     "experts {decode rows=5|prompt rows=65} used=3 of=7 cols=320 hidden=96 gate=* up=* down=* padded",
@@ -201,6 +207,11 @@ const char *const wn_further_cases[] = {
     "attend_latents {decode rows=10 runs=2 heads=1|decode rows=5 runs=5 heads=64|prompt rows=140 heads=1} checked=5 "
     "at=300 packed fp8 window=133",
     "sum_experts {decode rows=5|prompt rows=65} used=4 cols=4096",
+    "project {decode rows=1|decode rows=6} {cols=8192 out=1100|cols=17408 out=40} types={Q8_0|Q3_K|BF16}",
+    "project {decode rows=1|decode rows=4} cols=6144 out={2560|5300} types={Q4_K|IQ4_XS}",
+    /* These nearly fill 99 KB of shared memory. */
+    "project {decode rows=1|decode rows=4} {cols=6144 out=512 types=F32|cols=17408 out=520 types=Q6_K}",
+    "project decode rows=4 cols=5120 out=1024,512,48,48 types=Q4_K,Q4_K,F32,F32",
     "project decode rows=2 out=51968 types={Q8_0|BF16} accumulate",
 
     /* The real heads at the start of a sequence, where ids of -1 pad the lists, and far into it, with 2,051 cells. The

@@ -87,14 +87,12 @@ static double shape_feed_forward(wn_scene *scene, wn_weight *gate, wn_weight *up
            fmax(fmax(wn_product_bound(gate->type), wn_product_bound(up->type)), wn_product_bound(down->type));
 }
 
-/* valve=T limit=N */
-void wn_declare_feed_forward(wn_scene *scene) {
-    wn_feed_forward_op *op = &scene->op.feed_forward;
+/* valve=T limit=N. All but x. */
+static void add_feed_forward(wn_scene *scene, wn_feed_forward_op *op) {
     double bound = shape_feed_forward(scene, &op->gate, &op->up, &op->down);
     int cols = op->gate.cols, hidden = op->gate.rows;
     op->limit = (float)wn_word_int(scene, "limit", 0);
     op->accumulate = wn_word_has(scene, "accumulate");
-    wn_add_rows(scene, "x", &op->x, WN_READ, cols);
     wn_add_weight(scene, "gate", &op->gate, op->gate.type, hidden, cols, 1);
     wn_add_weight(scene, "up", &op->up, op->up.type, hidden, cols, 1);
     wn_add_weight(scene, "down", &op->down, op->down.type, cols, hidden, 1);
@@ -102,6 +100,11 @@ void wn_declare_feed_forward(wn_scene *scene) {
         wn_add_weight(scene, "valve", &op->valve, wn_word_type(scene, "valve", WN_F32), 1, cols, 1);
     wn_expect_rows(scene, wn_add_rows(scene, "out", &op->out, op->accumulate ? WN_UPDATED : WN_WRITTEN, cols), bound,
                    TYPICAL_HIDDEN / 2);
+}
+
+void wn_declare_feed_forward(wn_scene *scene) {
+    wn_add_rows(scene, "x", &scene->op.feed_forward.x, WN_READ, wn_word_int(scene, "cols", 256));
+    add_feed_forward(scene, &scene->op.feed_forward);
 }
 
 /* ---- Routing ---- */
@@ -159,7 +162,7 @@ static void read_experts(wn_scene *scene, int *experts, int *used) {
 }
 
 /* used=N of=EXPERTS type=T; `ties` makes the logits small integers, and `nan` spoils two rows in three. `scaled` is
- * DeepSeek's form, with a `bias` or a `table`. */
+ * DeepSeek's form, with a `bias` or a `table`. A feed-forward's words, with its `gate`, add a shared expert. */
 void wn_declare_route(wn_scene *scene) {
     wn_route_op *op = &scene->op.route;
     int cols = wn_word_int(scene, "cols", 256), experts;
@@ -185,6 +188,9 @@ void wn_declare_route(wn_scene *scene) {
                                             ties ? WN_BOUND_FAST_MATH : bound, 0);
     shares->may_be_nan = spoilt;
     shares->given = op->scale > 0 ? choices : NULL;
+    if (!wn_word_has(scene, "gate")) return;
+    x->refs[1] = &op->shared.x;
+    add_feed_forward(scene, &op->shared);
 }
 
 /* ---- Experts: a unit of their weights is one expert's gate, up and down ---- */

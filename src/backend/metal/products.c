@@ -45,6 +45,7 @@ void wn_metal_feed_forward(const wn_step *caller, const wn_feed_forward_op *op) 
 }
 
 void wn_metal_route(const wn_step *caller, const wn_route_op *op) {
+    wn_run_shared_expert(caller, op);
     wn_step step = *caller;
     wn_route_args args = {.logits = wn_metal_take_lines(&step, step.rows, op->router.rows).x,
                           .bias = wn_ref_address(op->bias),

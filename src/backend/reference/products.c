@@ -138,6 +138,7 @@ static void route_row(const wn_route_op *op, int row, const float *logits) {
 }
 
 void wn_reference_route(const wn_step *caller, const wn_route_op *op) {
+    wn_run_shared_expert(caller, op);
     wn_step step = *caller;
     float *logits = wn_scratch_take(&step, op->router.rows * sizeof(float));
     if (!wn_step_proceed(&step)) return;

@@ -39,9 +39,23 @@ static __device__ __align__(16) const uint32_t iq3_s_grid[] = {
 #include "format/blocks/codebooks/iq3_s_grid.inc"
 };
 
+/* For decoding: an entry of IQ2_XXS's grid as eight nibbles, each 0, 1 or 2 for its magnitude, in zipped order. */
+struct iq2_xxs_selectors {
+    uint32_t entries[256] = {};
+    constexpr iq2_xxs_selectors() {
+        constexpr uint64_t grid[] = {
+#include "format/blocks/codebooks/iq2_xxs_grid.inc"
+        };
+        for (int i = 0; i < 256 * 8; i++)
+            entries[i / 8] |= (grid[i / 8] >> 8 * (i % 8 / 2 + i % 2 * 4) & 0xff) / 16 << 4 * (i % 8);
+    }
+};
+static __device__ __align__(16) const iq2_xxs_selectors iq2_xxs_nibbles;
+
+/* What decoding copies to shared memory. */
 /* clang-format off */
 #define WN_CODEBOOKS(X)                                                                   \
-    X(IQ1_S, iq1_grid) X(IQ1_M, iq1_grid) X(IQ2_XXS, iq2_xxs_grid) X(IQ2_XS, iq2_xs_grid) \
+    X(IQ1_S, iq1_grid) X(IQ1_M, iq1_grid) X(IQ2_XXS, iq2_xxs_nibbles) X(IQ2_XS, iq2_xs_grid) \
     X(IQ2_S, iq2_s_grid) X(IQ3_XXS, iq3_xxs_grid) X(IQ3_S, iq3_s_grid)
 /* clang-format on */
 
@@ -53,7 +67,7 @@ WN_INLINE constexpr int wn_codebook_bytes(int type) {
 }
 
 WN_DEVICE const uint8_t *wn_codebook(int type) {
-#define PLACE(name, grid) type == WN_##name ? (const uint8_t *)grid:
+#define PLACE(name, grid) type == WN_##name ? (const uint8_t *)&grid:
     return WN_CODEBOOKS(PLACE) NULL;
 #undef PLACE
 }
@@ -95,7 +109,7 @@ WN_DEVICE uint32_t funnel(uint32_t low, uint32_t high, unsigned shift) {
 
 /* One instruction for three operands, which the compiler splits if two are constants. TABLE is the result for a = 0xf0,
  * b = 0xcc and c = 0xaa. */
-enum { AND_OR = 0xea, AND_XOR = 0x6a, OR_XOR = 0x56 };
+enum { CHOOSE = 0xe4, AND_OR = 0xea, AND_XOR = 0x6a, OR_XOR = 0x56 };
 template <int TABLE> WN_DEVICE uint32_t logic(uint32_t a, uint32_t b, uint32_t c) {
     asm("lop3.b32 %0, %1, %2, %3, %4;" : "=r"(a) : "r"(a), "r"(b), "r"(c), "n"(TABLE));
     return a;
@@ -134,7 +148,7 @@ template <int COUNT, int ALIGN> WN_DEVICE void read_words(uint32_t *words, const
         }
         WN_EACH(i, COUNT) words[i] >>= shift;
     } else {
-        unsigned skew = (unsigned)(uintptr_t)field % 4;
+        unsigned skew = (unsigned)(__isShared(field) ? __cvta_generic_to_shared(field) : (uintptr_t)field) % 4;
         const uint32_t *aligned = (const uint32_t *)((const uint8_t *)field - skew);
         uint32_t whole[COUNT + 1];
         WN_EACH(i, COUNT) whole[i] = aligned[i];
@@ -333,15 +347,18 @@ WN_DEVICE void wn_describe(wn_group *out, const wn_block_q2_k *b, unsigned g) {
     }
 }
 
-WN_DEVICE void wn_describe(wn_group *out, const wn_block_q3_k *b, unsigned g) {
-    low_bits<2, 2>(out, b->qs + 32 * (g / 4), 2 * (g % 4));
-    high_bits<1, 2, 2>(out, b->qh, g);
+WN_DEVICE void q3_k_scales(wn_group *out, const wn_block_q3_k *b, unsigned g, float d) {
     uint32_t words[3];
     read_words<3, 2>(words, b->scales);
     uint32_t scales =
         ((g & 2 ? words[1] : words[0]) >> (g & 4) & each_byte(15)) + 16 * (words[2] >> (g & 6) & each_byte(3));
-    float d = read_f16(&b->d);
     centred(out, 4, scaled_byte(d, scales, g % 2 * 2, 32), scaled_byte(d, scales, g % 2 * 2 + 1, 32));
+}
+
+WN_DEVICE void wn_describe(wn_group *out, const wn_block_q3_k *b, unsigned g) {
+    low_bits<2, 2>(out, b->qs + 32 * (g / 4), 2 * (g % 4));
+    high_bits<1, 2, 2>(out, b->qh, g);
+    q3_k_scales(out, b, g, read_f16(&b->d));
 }
 
 WN_DEVICE void wn_describe(wn_group *out, const wn_block_q4_k *b, unsigned g) {
@@ -375,11 +392,12 @@ WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq1_m *b, unsigned g, c
     centred(out, 16, odd_scale(d, scales & 7), odd_scale(d, bits(scales, 3, 3)));
 }
 
-WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq2_xxs *b, unsigned g, const void *codebook = iq2_xxs_grid) {
+WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq2_xxs *b, unsigned g) {
     uint32_t words[2];
     read_words<2, 2>(words, &b->groups[g]);
     WN_EACH(k, 4) {
-        signed_run(out, k, look_up<uint64_t>(codebook, byte_of(words[0], k)), with_parity(bits(words[1], 7 * k, 7)));
+        signed_run(out, k, look_up<uint64_t>(iq2_xxs_grid, byte_of(words[0], k)),
+                   with_parity(bits(words[1], 7 * k, 7)));
     }
     centred(out, GRID_CENTRE, odd_scale(read_f16(&b->d) / 8, words[1] >> 28));
 }

@@ -1,99 +1,28 @@
 /* The three ops of a mixture of experts. */
-#include "backend/cuda/matrix/products.cuh"
+#include "backend/cuda/matrix/choose.cuh"
 
-/* Keys order as logits do, with NaN the least. 0 is left for no logit. */
-WN_DEVICE uint32_t key_of(float logit) {
-    uint32_t word = __float_as_uint(logit + 0.0f); /* which turns -0 into 0 */
-    return isnan(logit) ? 1 : word >> 31 ? ~word : word | 1u << 31;
-}
-
-/* A wn_route_op as the kernel sees it. */
-struct routing {
-    const float *logits, *bias;
-    const int32_t *table, *tokens;
-    int experts, used;
-    float scale;
-    int32_t *choices;
-    float *shares;
-};
-
-WN_DEVICE float affinity(float logit) {
-    return sqrtf(logit > 20 ? logit : log1pf(expf(logit)));
-}
-
-/* Gives lane i the i-th choice, from up to HELD keys a lane. No choice lies below the used-th largest of the lanes'
- * maxima, which leaves few candidates; each of those finds its place by counting the ones that beat it. */
-template <int HELD> WN_DEVICE int rank_experts(const uint32_t keys[HELD], int used) {
-    __shared__ uint64_t candidates[HELD * WN_WARP]; /* a key above the complement of its expert */
-    __shared__ int chosen[WN_MAX_EXPERTS_USED];
-    int lane = threadIdx.x, count = 0, above = 0;
-    uint32_t largest = 0;
-    WN_EACH(i, HELD) largest = max(largest, keys[i]);
-    WN_EACH(other, WN_WARP) above += __shfl_sync(WN_ALL_LANES, largest, other) > largest;
-    uint32_t least = __reduce_min_sync(WN_ALL_LANES, above < used ? largest : UINT32_MAX);
-    WN_EACH(i, HELD) {
-        unsigned kept = __ballot_sync(WN_ALL_LANES, keys[i] >= least);
-        if (keys[i] >= least)
-            candidates[count + __popc(kept & ((1u << lane) - 1))] =
-                (uint64_t)keys[i] << 32 | ~(uint32_t)(i * WN_WARP + lane);
-        count += __popc(kept);
-    }
-    __syncwarp();
-    for (int i = lane; i < count; i += WN_WARP) {
-        uint64_t candidate = candidates[i];
-        int place = 0;
-#pragma unroll 4
-        for (int other = 0; other < count; other++) place += candidates[other] > candidate;
-        if (place < used) chosen[place] = ~(uint32_t)candidate;
-    }
-    __syncwarp();
-    return chosen[min(lane, used - 1)];
-}
-
-/* A warp for each row. SCALED is DeepSeek's form. */
-template <int HELD, bool SCALED> static __global__ void choose_experts(routing r) {
+/* A block for each row. */
+static __global__ void choose_experts(const __grid_constant__ wn_router router) {
+    __shared__ wn_choosing_memory shared;
     wn_release_next();
-    wn_await_inputs();
-    int lane = threadIdx.x, choice;
-    size_t row = blockIdx.x;
-    const float *logits = r.logits + row * r.experts;
-    if (SCALED && r.table) {
-        choice = r.table[(size_t)r.tokens[row] * r.used + min(lane, r.used - 1)];
-    } else {
-        float ranks[HELD], biases[HELD];
-        uint32_t keys[HELD];
-        WN_EACH(i, HELD) {
-            int expert = min(i * WN_WARP + lane, r.experts - 1);
-            ranks[i] = logits[expert], biases[i] = SCALED && r.bias ? r.bias[expert] : 0;
-        }
-        WN_EACH(i, HELD)
-        keys[i] = i * WN_WARP + lane < r.experts ? key_of(SCALED ? affinity(ranks[i]) + biases[i] : ranks[i]) : 0;
-        choice = rank_experts<HELD>(keys, r.used);
-    }
-    float logit = logits[choice], best = __shfl_sync(WN_ALL_LANES, logit, 0);
-    float weight = lane >= r.used ? 0 : SCALED ? affinity(logit) : expf(logit - best), total = wn_warp_sum(weight);
-    if (lane >= r.used) return;
-    r.choices[row * r.used + lane] = choice;
-    r.shares[row * r.used + lane] = SCALED ? r.scale * weight / (total + 1e-20f) : weight / total;
+    wn_choose_experts(&router, blockIdx.x, &shared);
 }
 
 void wn_cuda_route(const wn_step *caller, const wn_route_op *op) {
     wn_step step = *caller;
-    int experts = op->router.rows;
+    bool floats = wn_type_describe(op->router.type)->block_values == 1, wide = wn_step_is_wide(&step);
     wn_project_op project = {op->x, {{op->router}}, 1};
-    project.products[0].out = wn_scratch_take_ref(&step, (size_t)step.rows * experts * sizeof(float));
-    if (wn_type_describe(op->router.type)->block_values == 1 || wn_step_is_wide(&step))
+    project.products[0].out = wn_scratch_take_ref(&step, (size_t)step.rows * op->router.rows * sizeof(float));
+    if (floats && step.kind == WN_STEP_DECODE && op->shared.gate.rows)
+        return wn_thin_route(&step, op, wn_as<float>(project.products[0].out));
+    if (floats || wide)
         wn_cuda_project(&step, &project);
     else /* 8-bit activations would change too many choices */
         wn_thin_project_f32(&step, &project);
-    if (!wn_step_proceed(&step)) return;
-    enum { MOST = WN_MAX_EXPERTS / WN_WARP };
-    void (*kernel)(routing) = experts <= 16 * WN_WARP ? choose_experts<16, false> : choose_experts<MOST, false>;
-    if (op->scale > 0) kernel = experts <= 8 * WN_WARP ? choose_experts<8, true> : choose_experts<MOST, true>;
-    wn_launch(wn_cuda_of(step.backend), wn_grid(step.rows, WN_WARP), "choose_experts", kernel,
-              {wn_as<float>(project.products[0].out), wn_as<float>(op->bias), wn_as<int32_t>(op->table),
-               wn_as<int32_t>(op->tokens), experts, op->used, op->scale, wn_as<int32_t>(op->choices),
-               wn_as<float>(op->shares)});
+    if (wn_step_proceed(&step))
+        WN_LAUNCH(wn_cuda_of(step.backend), wn_grid(step.rows, wide ? 128 : 512), choose_experts,
+                  wn_router_of(op, wn_as<float>(project.products[0].out)));
+    wn_run_shared_expert(caller, op);
 }
 
 void wn_cuda_experts(const wn_step *step, const wn_experts_op *op) {

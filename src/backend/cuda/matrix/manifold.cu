@@ -2,7 +2,7 @@
  *
  * The mixer has so few rows that registers hold them. A block of the first kernel owns a "slab", the same few columns
  * of every stream: it applies the write there, and leaves that slab's part of the logits and of the sum of squares. The
- * second kernel adds the slabs up. MOST is 4 or 8, and at least the number of streams. */
+ * second kernel adds the slabs up. MOST is the number of streams if that is 4, and otherwise 8. */
 #include "backend/cuda/matrix/products.cuh"
 
 enum { TILE = 8, ROWS_PER_BLOCK = 64, FINISH_THREADS = 512 };
@@ -29,9 +29,13 @@ WN_INLINE constexpr int slab_threads(int most) {
     return WN_MAX(TILE * WN_WARP, WN_ROUND_UP(most * (2 + most) / 2 * most * slab_groups(most), WN_WARP));
 }
 
+template <int MOST> WN_DEVICE int streams_of(const manifold *m) {
+    return MOST == 4 ? 4 : m->streams;
+}
+
 /* Four columns of every stream of a row, after the write if there is one. Streams past the last are zeros. */
 template <int MOST> WN_DEVICE void write_columns(const manifold *m, size_t row, int column, float4 out[MOST]) {
-    int streams = m->streams;
+    int streams = streams_of<MOST>(m);
     float *residual = m->residual + row * streams * m->width + column;
     float4 before[MOST];
     WN_EACH(i, MOST) out[i] = before[i] = i < streams ? wn_load4(residual + i * m->width) : float4{};
@@ -77,7 +81,7 @@ static __global__ void __launch_bounds__(slab_threads(MOST), MOST == 4 ? 2 : 1)
     constexpr int GROUPS = slab_groups(MOST), LINES = MOST * GROUPS;
     __shared__ float4 staged[TILE][LINES][WN_GROUP / 4 + 1]; /* one spare, against bank conflicts */
     int warp = threadIdx.x / WN_WARP, line = threadIdx.x % LINES, first_logit = threadIdx.x / LINES * 2;
-    int stream = min(line / GROUPS, m.streams - 1),
+    int stream = min(line / GROUPS, streams_of<MOST>(&m) - 1),
         group = min(blockIdx.x * GROUPS + line % GROUPS, m.width / WN_GROUP - 1);
     float weights[2][WN_GROUP];
     wn_release_next();
@@ -108,41 +112,59 @@ static __global__ void __launch_bounds__(slab_threads(MOST), MOST == 4 ? 2 : 1)
     }
 }
 
-/* Run by one warp, whose lane i has row i of C. */
+WN_DEVICE float reciprocal(float value) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
+/* Dividing a row or a column only changes its factor: C[i][j] = row factor i * K[i][j] * column factor j. This gives a
+ * lane the next divisor of its `line` of K, from the other side's factors. */
+template <int MOST> WN_DEVICE float next_divisor(const float line[MOST], float other_factor, float floor_share) {
+    float sums[2] = {floor_share};
+    WN_EACH(j, MOST) sums[j % 2] = fmaf(line[j], __shfl_sync(WN_ALL_LANES, other_factor, j), sums[j % 2]);
+    return sums[0] + sums[1];
+}
+
+/* Run by one warp, whose lane i has row i of K, the softmaxed matrix, and column i. */
 template <int MOST> WN_DEVICE void write_mixing(const manifold *m, const float *logits, float *mixing) {
-    int streams = m->streams, lane = threadIdx.x;
+    int streams = streams_of<MOST>(m), lane = threadIdx.x;
     bool real = lane < streams;
-    float c[MOST], largest = -INFINITY, sum = 0;
+    float row[MOST], column[MOST] = {}, largest = -INFINITY, sum = 0, floor = real ? m->floor : 1;
     WN_EACH(j, MOST) {
-        c[j] = real && j < streams ? logits[(2 + lane) * streams + j] : -INFINITY;
-        largest = fmaxf(largest, c[j]);
+        row[j] = real && j < streams ? logits[(2 + lane) * streams + j] : -INFINITY;
+        largest = fmaxf(largest, row[j]);
     }
-    WN_EACH(j, MOST) sum += c[j] = expf(c[j] - largest);
-    WN_EACH(j, MOST) c[j] = real && j < streams ? c[j] / sum + m->floor : 0;
-    for (int iteration = 0; iteration < m->iterations; iteration++) {
-        if (iteration > 0) {
-            sum = real ? m->floor : 1;
-            WN_EACH(j, MOST) sum += c[j];
-            WN_EACH(j, MOST) c[j] = __fdividef(c[j], sum);
-        }
-        WN_EACH(j, MOST) c[j] = __fdividef(c[j], wn_warp_sum<MOST>(c[j]) + (j < streams ? m->floor : 1));
+    WN_EACH(j, MOST) sum += row[j] = expf(row[j] - largest);
+    WN_EACH(j, MOST) row[j] = real && j < streams ? fmaf(row[j], reciprocal(sum), m->floor) : 0;
+    WN_EACH(i, MOST * MOST) {
+        float entry = __shfl_sync(WN_ALL_LANES, row[i % MOST], i / MOST);
+        if (lane == i % MOST) column[i / MOST] = entry;
     }
+    float row_divisor = 1, column_divisor = 1;
+    if (m->iterations > 0) column_divisor = next_divisor<MOST>(column, 1, floor);
+#pragma unroll 1
+    for (int iteration = 1; iteration < m->iterations; iteration++) {
+        row_divisor = next_divisor<MOST>(row, reciprocal(column_divisor), floor * row_divisor);
+        column_divisor = next_divisor<MOST>(column, reciprocal(row_divisor), floor * column_divisor);
+    }
+    WN_EACH(j, MOST) row[j] *= reciprocal(row_divisor) * __shfl_sync(WN_ALL_LANES, reciprocal(column_divisor), j);
     if (!real) return;
     mixing[lane] = 2 * wn_sigmoid(logits[streams + lane]);
     WN_EACH(j, MOST) {
-        if (j < streams) mixing[(1 + lane) * streams + j] = c[j];
+        if (j < streams) mixing[(1 + lane) * streams + j] = row[j];
     }
 }
 
 template <int MOST> WN_DEVICE void write_x(const manifold *m, size_t row, const float *logits, float *held) {
     float pre[MOST], squares = 0;
-    WN_EACH(i, MOST) pre[i] = i < m->streams ? wn_sigmoid(logits[i]) + m->floor : 0;
+    WN_EACH(i, MOST) pre[i] = i < streams_of<MOST>(m) ? wn_sigmoid(logits[i]) + m->floor : 0;
 #pragma unroll 2
     for (int column = 4 * threadIdx.x; column < m->width; column += 4 * FINISH_THREADS) {
         float4 sum = {}, gain = wn_load4(m->gain + column);
         WN_EACH(i, MOST)
-        sum = wn_add_scaled(sum, pre[i],
-                            wn_load4(m->residual + (row * m->streams + min(i, m->streams - 1)) * m->width + column));
+        sum = wn_add_scaled(
+            sum, pre[i],
+            wn_load4(m->residual + (row * streams_of<MOST>(m) + min(i, streams_of<MOST>(m) - 1)) * m->width + column));
         squares = wn_add_products(squares, sum, sum);
         wn_store4(held + column, wn_times(sum, gain));
     }
@@ -158,24 +180,28 @@ static __global__ void __launch_bounds__(FINISH_THREADS) finish_read(const __gri
     extern __shared__ float4 held[];
     __shared__ float logits[MOST * (2 + MOST)];
     wn_release_next();
+    if (blockIdx.y == 0 && 8 * threadIdx.x < m.width) wn_prefetch_line(m.gain + 8 * threadIdx.x);
+    if (threadIdx.x == 0) wn_prefetch_line(m.scales);
+    if (8 * threadIdx.x < m.mixer.rows) wn_prefetch_line(m.base + 8 * threadIdx.x);
     wn_await_inputs();
     size_t row = blockIdx.x;
-    int count = blockIdx.y ? m.mixer.rows : m.streams;
+    int count = blockIdx.y ? m.mixer.rows : streams_of<MOST>(&m);
     const float *partial = m.partial + row * (m.mixer.rows + 1) * m.slabs;
     for (int first = 0; first + threadIdx.x / WN_WARP * 2 < count; first += FINISH_THREADS / LANES) {
         int logit = min(first + threadIdx.x / LANES, count - 1);
-        float sum = 0, squares = 0, base = m.base[logit], scale = m.scales[min(logit / m.streams, 2)];
+        float sum = 0, squares = 0, base = m.base[logit], scale = m.scales[min(logit / streams_of<MOST>(&m), 2)];
 #pragma unroll 2
         for (int slab = threadIdx.x % LANES; slab < m.slabs; slab += LANES)
             sum += partial[logit * m.slabs + slab], squares += partial[m.mixer.rows * m.slabs + slab];
-        sum = wn_warp_sum<LANES>(sum) * rsqrtf(wn_warp_sum<LANES>(squares) / (m.streams * m.width) + m.epsilon);
+        sum = wn_warp_sum<LANES>(sum) *
+              rsqrtf(wn_warp_sum<LANES>(squares) / (streams_of<MOST>(&m) * m.width) + m.epsilon);
         if (threadIdx.x % LANES == 0 && first + threadIdx.x / LANES < count) logits[logit] = fmaf(scale, sum, base);
     }
     __syncthreads();
     if (blockIdx.y == 0)
         write_x<MOST>(&m, row, logits, (float *)held);
     else if (threadIdx.x < WN_WARP)
-        write_mixing<MOST>(&m, logits, m.mixing + row * m.streams * (1 + m.streams));
+        write_mixing<MOST>(&m, logits, m.mixing + row * streams_of<MOST>(&m) * (1 + streams_of<MOST>(&m)));
 }
 
 static manifold manifold_of(const wn_step *step, const wn_manifold_write_op *op) {
@@ -186,7 +212,7 @@ static manifold manifold_of(const wn_step *step, const wn_manifold_write_op *op)
 void wn_cuda_manifold_write(const wn_step *step, const wn_manifold_write_op *op) {
     if (!wn_step_proceed(step)) return;
     wn_launch(wn_cuda_of(step->backend), wn_grid_over((size_t)step->rows * op->width / 4), "write_streams",
-              op->streams <= 4 ? write_streams<4> : write_streams<8>, manifold_of(step, op));
+              op->streams == 4 ? write_streams<4> : write_streams<8>, manifold_of(step, op));
 }
 
 template <int MOST> static void read_streams(const wn_step *caller, const wn_manifold_read_op *op) {
@@ -207,5 +233,5 @@ template <int MOST> static void read_streams(const wn_step *caller, const wn_man
 }
 
 void wn_cuda_manifold_read(const wn_step *step, const wn_manifold_read_op *op) {
-    (op->write.streams <= 4 ? read_streams<4> : read_streams<8>)(step, op);
+    (op->write.streams == 4 ? read_streams<4> : read_streams<8>)(step, op);
 }

@@ -5,12 +5,26 @@
 
 #include "backend/cuda/matrix/products.cuh"
 
+/* Each multiprocessor's share of the memory's peak rate. */
+static int cycles_for_256_bytes(const wn_cuda *cuda) {
+    int clock = 0, memory_clock = 0, bus_bits = 0;
+    cudaDeviceGetAttribute(&clock, cudaDevAttrClockRate, cuda->device);
+    cudaDeviceGetAttribute(&memory_clock, cudaDevAttrMemoryClockRate, cuda->device);
+    cudaDeviceGetAttribute(&bus_bits, cudaDevAttrGlobalMemoryBusWidth, cuda->device);
+    cudaGetLastError();
+    double bytes = 2.0 * memory_clock * bus_bits / 8;
+    return bytes > 0 ? (int)(256.0 * cuda->multiprocessors * clock / bytes) : 0;
+}
+
 void wn_cuda_matrix_open(wn_cuda *cuda, const wn_backend_options *options) {
     cuda->matrix = (wn_cuda_matrix *)calloc(1, sizeof *cuda->matrix);
     if (!cuda->matrix) return wn_backend_fail(&cuda->backend, WINNOW_ERROR_MEMORY, "out of memory");
     cuda->matrix->prompt_products = !options->precise && !wn_switched_off(options, "prompt-products");
     cuda->matrix->warpgroups = !wn_switched_off(options, "warpgroup-products");
-    cuda->matrix->bulk_copies = cuda->capability == 90 && !wn_switched_off(options, "bulk-copies");
+    cuda->matrix->bulk_copies = cuda->architecture == 90 && !wn_switched_off(options, "bulk-copies");
+    if (cuda->matrix->bulk_copies && !wn_switched_off(options, "paced-copies"))
+        cuda->matrix->pace = cycles_for_256_bytes(cuda);
+    cuda->matrix->held_hyper = !options->precise && !wn_switched_off(options, "held-hyper");
     wn_dense_open(cuda);
 
     wn_ops *ops = &cuda->backend.ops;

@@ -8,7 +8,9 @@
 #define WN_CUDA_MATRIX_SWITCHES                                                              \
     {"prompt-products", "prompts use kernels of their own for products, not those of decoding"}, \
     {"warpgroup-products", "on Hopper, a prompt's experts use wgmma, not mma.sync"},             \
-    {"bulk-copies", "on Hopper, decoding fetches weights with the copy engine, not cp.async"}
+    {"held-hyper", "decoding holds a hyper-connection's bf16 weights in registers (other bytes, within a relative 5e-3)"}, \
+    {"bulk-copies", "on Hopper, decoding fetches weights with the copy engine, not cp.async"}, \
+    {"paced-copies", "it fetches them no faster than memory gives them, so that other loads do not queue"}
 /* clang-format on */
 
 /* Fills in those ops and `measure`. A failure goes to wn_backend_fail. */

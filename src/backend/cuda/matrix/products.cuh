@@ -7,11 +7,8 @@
 
 struct wn_cuda_matrix {
     struct cublasLtContext *library;
-    bool prompt_products, warpgroups, bulk_copies;
-
-    /* The last thin feed-forward: the count of launches at its end, and what it writes. */
-    uint64_t fed_at;
-    const float *fed, *fed_end;
+    bool prompt_products, warpgroups, bulk_copies, held_hyper;
+    int pace; /* as in wn_thin_plan; 0 where nothing is fetched early */
 };
 
 /* ---- The ops ---- */
@@ -58,8 +55,14 @@ bool wn_step_is_wide(const wn_step *step);
 void wn_thin_project(const wn_step *step, const wn_project_op *op);
 void wn_thin_project_f32(const wn_step *step, const wn_project_op *op);
 void wn_thin_feed_forward(const wn_step *step, const wn_feed_forward_op *op);
+void wn_thin_route(const wn_step *step, const wn_route_op *op, float *logits); /* with its shared expert */
 void wn_thin_experts(const wn_step *step, const wn_experts_op *op);
 void wn_thin_hyper_read(const wn_step *step, const wn_hyper_read_op *op);
+
+/* ---- held_hyper.cu: the same read, with bf16 weights that wait in registers ---- */
+
+bool wn_hyper_fits_registers(const wn_step *step, const wn_hyper_read_op *op);
+void wn_held_hyper_read(const wn_step *step, const wn_hyper_read_op *op);
 
 /* ---- dense.cu: many rows of bf16, through cuBLASLt ---- */
 

@@ -1,101 +1,136 @@
-/* Bringing weights from memory ahead of their use. They are read once a token, so L2 is told to drop them first, and
- * keeps code and activations instead. */
+/* Bringing weights to shared memory. They are read once a token, so L2 is told to drop them first, and keeps code and
+ * activations instead. */
 #ifndef WN_BACKEND_CUDA_MATRIX_THIN_COPY_CUH
 #define WN_BACKEND_CUDA_MATRIX_THIN_COPY_CUH
 
 #include "backend/cuda/matrix/blocks.cuh"
 #include "backend/cuda/mma.cuh"
 
-#if __CUDA_ARCH__ == 900
-#define WN_HAS_BULK_COPIES 1
-
-WN_DEVICE uint64_t evict_first(void) {
-    uint64_t policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    return policy;
+/* Shared memory is named by addresses here. Keeping one costs a register; forming it anew costs tens of cycles. */
+template <typename T> WN_DEVICE T *wn_shared_at(unsigned address) {
+    return (T *)__cvta_shared_to_generic(address);
 }
+
+/* ---- Signals: barriers in shared memory ---- */
+
+WN_DEVICE void wn_signal_init(unsigned signal, unsigned arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(signal), "r"(arrivals) : "memory");
+}
+
+#if __CUDA_ARCH__ >= 900
+#define WN_CHOOSE_LANE "elect.sync _|one, 0xffffffff;\n"
+#define WN_SIGNAL_TEST "mbarrier.try_wait.parity.shared.b64" /* which sleeps */
+#else
+#define WN_CHOOSE_LANE \
+    "bar.warp.sync 0xffffffff;\n.reg .b32 lane;\nmov.u32 lane, %%laneid;\nsetp.eq.u32 one, lane, 0;\n"
+#define WN_SIGNAL_TEST "mbarrier.test_wait.parity.shared.b64"
 #endif
+
+/* A whole warp meets, and one of its lanes executes the instruction. */
+#define WN_ONE_LANE(instruction) "{\n.reg .pred one;\n" WN_CHOOSE_LANE "@one " instruction ";\n}"
+
+/* Once for a whole warp. */
+WN_DEVICE void wn_signal_arrive(unsigned signal) {
+    asm volatile(WN_ONE_LANE("mbarrier.arrive.shared.b64 _, [%0]")::"r"(signal) : "memory");
+}
+
+/* `parity` is that of the number of times that the signal was given before. */
+WN_DEVICE void wn_signal_await(unsigned signal, unsigned parity) {
+    asm volatile("{\n.reg .pred done;\nagain:\n" WN_SIGNAL_TEST " done, [%0], %1;\n@!done bra again;\n}" ::"r"(signal),
+                 "r"(parity)
+                 : "memory");
+}
+
+/* ---- Copies. All lanes of one warp call these, with the same arguments. ---- */
 
 WN_DEVICE unsigned wn_skew(const void *address) {
     return (unsigned)(uintptr_t)address % 16;
 }
 
-/* Asks L2 for bytes that will soon be read. */
-WN_DEVICE void wn_prefetch(const void *start, unsigned bytes) {
-#ifdef WN_HAS_BULK_COPIES
-    asm volatile(
-        "cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"((const uint8_t *)start - wn_skew(start)),
-        "r"(WN_ROUND_UP(bytes + wn_skew(start), 16)), "l"(evict_first()));
-#endif
+WN_DEVICE uint64_t wn_evict_first(void) {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
 }
 
-/* The same for one of `shares` equal shares. */
-WN_DEVICE void wn_prefetch_share(const uint8_t *start, unsigned bytes, unsigned share, unsigned shares) {
-    unsigned each = WN_CEIL_DIV(bytes, shares);
-    if (share * each < bytes) wn_prefetch(start + share * each, min(each, bytes - share * each));
-}
-
-/* Pieces of equal length, each copied in whole aligned 16s: so it starts wn_skew(its source) bytes into its place. */
-struct wn_pieces {
-    uint8_t *to;
-    const uint8_t *from;
-    unsigned to_stride, from_stride, bytes;
-    int count;
-};
-
-/* A warp starts the copies. `arrival` is the shared address for the copy engine to signal, or 0 to do without it;
- * `round` counts its uses. */
-WN_DEVICE void wn_pieces_start(wn_pieces pieces, unsigned arrival, int round) {
-    unsigned lane = threadIdx.x % WN_WARP;
-#ifdef WN_HAS_BULK_COPIES
-    if (arrival) {
-        if (lane > 0) return;
-        unsigned total = 0;
-        if (round == 0) asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(arrival) : "memory");
-        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-#pragma unroll 1
-        for (int i = 0; i < pieces.count; i++, pieces.to += pieces.to_stride, pieces.from += pieces.from_stride) {
-            unsigned skew = wn_skew(pieces.from), bytes = WN_ROUND_UP(skew + pieces.bytes, 16);
-            asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-                         "[%0], [%1], %2, [%3], %4;" ::"r"(wn_shared_address(pieces.to)),
-                         "l"(pieces.from - skew), "r"(bytes), "r"(arrival), "l"(evict_first())
-                         : "memory");
-            total += bytes;
-        }
-        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(arrival), "r"(total) : "memory");
+/* Of whole aligned 16s. */
+WN_DEVICE void wn_copy_start(bool bulk, unsigned to, const uint8_t *from, unsigned bytes, unsigned signal) {
+#if __CUDA_ARCH__ == 900
+    if (bulk) {
+        asm volatile(WN_ONE_LANE("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+                                 "[%0], [%1], %2, [%3], %4")::"r"(to),
+                     "l"(from), "r"(bytes), "r"(signal), "l"(wn_evict_first())
+                     : "memory");
         return;
     }
 #endif
-#pragma unroll 1
-    for (int i = 0; i < pieces.count; i++, pieces.to += pieces.to_stride, pieces.from += pieces.from_stride) {
-        unsigned skew = wn_skew(pieces.from);
 #pragma unroll 2
-        for (unsigned at = 16 * lane; at < skew + pieces.bytes; at += 16 * WN_WARP)
-            wn_copy_async(pieces.to + at, pieces.from - skew + at);
-    }
-    wn_copy_commit();
+    for (unsigned at = threadIdx.x % WN_WARP * 16; at < bytes; at += 16 * WN_WARP)
+        wn_copy_async(wn_shared_at<uint8_t>(to + at), from + at);
 }
 
-/* The block starts to copy a type's codebook, if it has one, to shared memory, which serves a warp's scattered reads
+/* The signal, which was made for wn_copy_arrivals, is given once those copies are done. */
+WN_DEVICE void wn_copies_signal(bool bulk, unsigned signal, unsigned bytes) {
+#if __CUDA_ARCH__ == 900
+    if (bulk) {
+        asm volatile(WN_ONE_LANE("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1")::"r"(signal), "r"(bytes)
+                     : "memory");
+        return;
+    }
+#endif
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(signal) : "memory");
+}
+
+WN_DEVICE unsigned wn_copy_arrivals(bool bulk) {
+    return bulk ? 1 : WN_WARP;
+}
+
+/* Orders a thread's earlier use of shared memory, signals included, before the copy engine's. */
+WN_DEVICE void wn_before_bulk_copies(void) {
+#if __CUDA_ARCH__ == 900
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+/* Asking for everything at once would fill the memory system's queues, and every load of the kernel that is running
+ * would wait behind them. So what is fetched early starts no faster than memory can serve it. */
+struct wn_pacer {
+    unsigned due, cycles; /* the clock at which the next copy may start; and what 256 bytes add to that */
+};
+
+WN_DEVICE unsigned clock_now(void) {
+    unsigned now;
+    asm volatile("mov.u32 %0, %%clock;" : "=r"(now));
+    return now;
+}
+
+WN_DEVICE wn_pacer wn_pace_from_now(unsigned cycles) {
+    return {clock_now(), cycles};
+}
+
+/* Waits until it is time to ask for so many more bytes. */
+WN_DEVICE void wn_keep_pace(wn_pacer *pace, unsigned bytes) {
+    enum { AHEAD = 600 }; /* cycles' worth that may start at once */
+    unsigned now = clock_now();
+    for (; (int)(pace->due - now) > AHEAD; now = clock_now()) __nanosleep(40);
+    pace->due = now + max((int)(pace->due - now), 0) + bytes * pace->cycles / 256;
+}
+
+/* Asks L2 for whole aligned 16s that will soon be read. */
+WN_DEVICE void wn_prefetch(const void *start, unsigned bytes) {
+#if __CUDA_ARCH__ == 900
+    asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(start), "r"(bytes),
+                 "l"(wn_evict_first()));
+#endif
+}
+
+/* `threads` start to copy a type's codebook, if it has one, to shared memory, which serves a warp's scattered reads
  * faster than L1 does. */
-WN_DEVICE void wn_codebook_start(int type, uint8_t *to) {
+WN_DEVICE void wn_codebook_start(int type, uint8_t *to, int threads) {
 #pragma unroll 1
-    for (int at = 16 * threadIdx.x; at < wn_codebook_bytes(type); at += 16 * blockDim.x)
+    for (int at = 16 * threadIdx.x; at < wn_codebook_bytes(type); at += 16 * threads)
         wn_copy_async(to + at, wn_codebook(type) + at);
     wn_copy_commit();
-}
-
-/* A barrier for the whole block, after which threads that `need` the pieces have them. */
-WN_DEVICE void wn_pieces_await(unsigned arrival, int round, bool need) {
-    wn_copy_wait<0>();
-    __syncthreads();
-#ifdef WN_HAS_BULK_COPIES
-    for (uint32_t done = !arrival || !need; !done;)
-        asm volatile("{\n.reg .pred p;\nmbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;\nselp.u32 %0, 1, 0, p;\n}"
-                     : "=r"(done)
-                     : "r"(arrival), "r"(round % 2)
-                     : "memory");
-#endif
 }
 
 #endif

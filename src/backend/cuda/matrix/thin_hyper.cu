@@ -16,96 +16,124 @@ struct hyper_job {
 };
 
 WN_DEVICE int row_of(const wn_thin_block *block, int member) {
-    return block->team * WN_TEAM + member;
+    return (block->team << block->team_shift) + member;
 }
 
-/* ---- Down and inject. blockIdx.y is the stream. ---- */
+WN_DEVICE bool settle(const hyper_job *, wn_thin_block *) {
+    return true;
+}
 
-struct down_job : hyper_job {
-    int first_norm_block;
-};
+/* ---- Down and inject. A layer is a stream. ---- */
+
+struct down_job : hyper_job {};
 
 WN_DEVICE bool begin(const down_job *job, wn_thin_block *block) {
     const wn_hyper *hyper = &job->hyper;
-    int stream = blockIdx.y, member = job->plan.parts[block->part].first_block + block->index - job->first_norm_block;
-    wn_release_next();
+    int stream = block->layer;
     block->first_column = stream * hyper->width;
-    if (blockIdx.x == 0 && threadIdx.x == 0) wn_prefetch(hyper->gain + block->first_column, hyper->width * 4);
-    if (member < 0) return true;
-    wn_kernel_begin();
-    if (member >= block->members) return false;
-    int row = row_of(block, member);
-    float scale = wn_hyper_normalize(hyper, row, stream, job->written, job->normed, block->sums);
+    if (block->part < WN_MAX_PRODUCTS) return true;
+    wn_release_next();
+    if (block->index >= block->members) return false;
+    for (int column = 8 * threadIdx.x; column < hyper->width; column += 8 * WN_THIN_THREADS)
+        wn_prefetch_line(hyper->gain + block->first_column + column);
+    wn_await_inputs();
+    int row = row_of(block, block->index);
+    float scale = wn_hyper_normalize(hyper, row, stream, job->written, job->normed, wn_shared_at<float>(block->memory));
     if (threadIdx.x == 0) job->scales[row * hyper->streams + stream] = scale / hyper->streams;
     return false;
 }
 
-WN_DEVICE wn_thin_tile tile(const down_job *job, const wn_thin_block *block, int index) {
-    return wn_thin_plain_tile(&job->plan, block, index);
+WN_DEVICE wn_thin_run run(const down_job *job, const wn_thin_block *block, int) {
+    const wn_thin_weights *weights = &job->plan.parts[block->part].weights;
+    return {weights, weights->matrix.data, block->first_bundle * WN_TILE_ROWS};
 }
 
-WN_DEVICE wn_eight input(const down_job *job, const wn_thin_block *block, int member, unsigned column) {
+/* Indices into the arrays of these names. */
+struct down_source {
+    int gain, residual, y, share;
+};
+
+WN_DEVICE down_source source(const down_job *job, const wn_thin_block *block, int member, int column) {
     const wn_hyper *hyper = &job->hyper;
-    int row = row_of(block, member);
-    wn_eight gains = wn_load8(hyper->gain + block->first_column + column);
-    wn_eight values = wn_load8(hyper->residual + wn_hyper_stream(hyper, row, blockIdx.y) + column);
-    if (hyper->y) {
-        float share = hyper->y_shares[row * hyper->streams + blockIdx.y];
-        wn_eight y = wn_load8(hyper->y + (size_t)row * hyper->width + column);
-        values = {wn_add_share(values.low, share, y.low), wn_add_share(values.high, share, y.high)};
-    }
-    return {wn_times(values.low, gains.low), wn_times(values.high, gains.high)};
+    int row = row_of(block, member), stream = row * hyper->streams + block->layer;
+    if (member == 0 && (unsigned)column < hyper->width) wn_prefetch_line(hyper->gain + block->first_column + column);
+    return {block->first_column + column, stream * hyper->width + column, row * hyper->width + column, stream};
 }
 
-/* Where the thread's result goes, or NULL. A warp finishes a tile. */
-WN_DEVICE float *fetch(const down_job *job, const wn_thin_block *block) {
+WN_DEVICE wn_eight input(const down_job *job, down_source source, int further) {
     const wn_hyper *hyper = &job->hyper;
-    int warp = block->warp, member = threadIdx.x % WN_WARP / WN_TILE_ROWS;
-    int output = (block->index * block->tiles + warp) * WN_TILE_ROWS + threadIdx.x % WN_TILE_ROWS;
-    if (warp >= block->tiles || member >= block->members || output >= job->plan.parts[block->part].matrix.rows)
-        return NULL;
-    size_t stream = row_of(block, member) * hyper->streams + blockIdx.y;
-    return job->partial + stream * wn_hyper_low_stride(hyper) + block->part * hyper->low + output;
+    wn_eight values = wn_load8(hyper->residual + source.residual + further), y = {};
+    float share = 0;
+    if (hyper->y) y = wn_load8(hyper->y + source.y + further), share = hyper->y_shares[source.share];
+    wn_eight gains = wn_load8(hyper->gain + source.gain + further);
+    return {wn_times(wn_add_share(values.low, share, y.low), gains.low),
+            wn_times(wn_add_share(values.high, share, y.high), gains.high)};
 }
 
-WN_DEVICE void finish(const down_job *, const wn_thin_block *block, float *place) {
-    if (place) *place = wn_thin_sum(block, block->warp, threadIdx.x % WN_WARP);
+WN_DEVICE unsigned results(const down_job *, const wn_thin_block *block) {
+    return wn_thin_results(block);
+}
+
+struct down_output {
+    unsigned sums; /* 0 if the thread has no result */
+    unsigned index;
+};
+
+WN_DEVICE down_output fetch(const down_job *job, const wn_thin_block *block, unsigned result) {
+    const wn_hyper *hyper = &job->hyper;
+    wn_thin_result at = wn_thin_result_at(block, result);
+    int output = (block->first_bundle + at.bundle) * WN_TILE_ROWS + at.row;
+    if (at.bundle >= block->bundles || at.member >= block->members ||
+        output >= job->plan.parts[block->part].weights.matrix.rows)
+        return {};
+    unsigned stream = row_of(block, at.member) * hyper->streams + block->layer;
+    return {wn_thin_sums_at(block, at), stream * wn_hyper_low_stride(hyper) + block->part * hyper->low + output};
+}
+
+WN_DEVICE void finish(const down_job *job, const wn_thin_block *block, down_output output) {
+    if (output.sums) job->partial[output.index] = wn_thin_sum(block, output.sums);
 }
 
 /* ---- Up and mix. A bundle of tiles is the same 8 columns of every stream. ---- */
 
-struct up_job : hyper_job {
-    int bundles; /* in a block, which has at least WN_TEAM warps for each */
+struct up_job : hyper_job {};
+
+/* Indices into the arrays of these names, for the first stream. */
+struct up_source {
+    unsigned partial, scales;
 };
 
+WN_DEVICE up_source source(const up_job *job, const wn_thin_block *block, int member, int column) {
+    unsigned first = row_of(block, member) * job->hyper.streams;
+    return {first * wn_hyper_low_stride(&job->hyper) + column, first};
+}
+
 /* Eight of a row's products with the whole normed residual, over the number of streams. */
-WN_DEVICE wn_eight joined(const up_job *job, int row, int column) {
+WN_DEVICE wn_eight joined(const up_job *job, up_source source, int further) {
     int streams = job->hyper.streams;
     unsigned stride = wn_hyper_low_stride(&job->hyper);
-    const float *partial = job->partial + (size_t)row * streams * stride + column,
-                *scales = job->scales + row * streams;
     wn_eight sum = {};
 #pragma unroll 1
     for (int first = 0; first < streams; first += 4) {
         WN_EACH(i, 4) {
             unsigned stream = min(first + i, streams - 1); /* no branch, so that the loads overlap */
-            wn_eight eight = wn_load8(partial + stream * stride);
-            float scale = scales[stream] * (first + i < streams);
+            wn_eight eight = wn_load8(job->partial + (source.partial + further + stream * stride));
+            float scale = job->scales[source.scales + stream] * (first + i < streams);
             sum = {wn_add_scaled(sum.low, scale, eight.low), wn_add_scaled(sum.high, scale, eight.high)};
         }
     }
     return sum;
 }
 
-/* One more block than the product needs writes the shares, a thread for each member. */
+/* A member's extra block writes its shares. */
 WN_DEVICE bool begin(const up_job *job, wn_thin_block *block) {
     const wn_hyper *hyper = &job->hyper;
+    if (block->part < WN_MAX_PRODUCTS) return true;
     wn_release_next();
-    if (block->index < job->plan.blocks - 1) return true;
-    wn_kernel_begin();
-    int row = row_of(block, threadIdx.x);
-    if (!hyper->shares || threadIdx.x >= block->members) return false;
-    auto [low, high] = joined(job, row, hyper->low);
+    if (block->index >= block->members || threadIdx.x > 0) return false;
+    wn_await_inputs();
+    int row = row_of(block, block->index);
+    auto [low, high] = joined(job, source(job, block, block->index, hyper->low), 0);
     const float logits[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
     WN_EACH(i, WN_MAX_STREAMS) {
         if (i < hyper->streams) hyper->shares[row * hyper->streams + i] = 2 * wn_sigmoid(logits[i]);
@@ -113,23 +141,24 @@ WN_DEVICE bool begin(const up_job *job, wn_thin_block *block) {
     return false;
 }
 
-WN_DEVICE wn_thin_tile tile(const up_job *job, const wn_thin_block *block, int index) {
-    const wn_hyper *hyper = &job->hyper;
-    const wn_thin_part *part = &job->plan.parts[0];
-    int column = (block->index * job->bundles + index / hyper->streams) * WN_TILE_ROWS;
-    return {part, part->matrix.data,
-            column < hyper->width ? index % hyper->streams * hyper->width + column : part->matrix.rows};
+WN_DEVICE wn_thin_run run(const up_job *job, const wn_thin_block *block, int stream) {
+    const wn_thin_weights *weights = &job->plan.parts[0].weights;
+    return {weights, weights->matrix.data, stream * job->hyper.width + block->first_bundle * WN_TILE_ROWS};
 }
 
-WN_DEVICE wn_eight input(const up_job *job, const wn_thin_block *block, int member, unsigned column) {
-    auto [low, high] = joined(job, row_of(block, member), column);
+WN_DEVICE wn_eight input(const up_job *job, up_source source, int further) {
+    auto [low, high] = joined(job, source, further);
     return {wn_silu4(low), wn_silu4(high)};
 }
 
-/* A warp finishes a bundle for a member: lane 8s + c takes column c of streams s and s + 4. The last warps do it, as
- * they have no inputs to load. */
+/* A warp finishes a bundle for a member: lane 8s + c takes column c of streams s and s + 4. */
+WN_DEVICE unsigned results(const up_job *, const wn_thin_block *block) {
+    return block->bundles * WN_WARP << block->team_shift;
+}
+
 struct up_output {
-    int bundle, member, column; /* `bundle` is negative if the warp has none */
+    unsigned sums;        /* 0 if the warp has no results */
+    unsigned residual, x; /* indices */
     float normed[2], written[2];
 };
 
@@ -137,36 +166,36 @@ WN_DEVICE int lane_stream(int i) {
     return threadIdx.x % WN_WARP / WN_TILE_ROWS + 4 * i;
 }
 
-WN_DEVICE up_output fetch(const up_job *job, const wn_thin_block *block) {
+WN_DEVICE up_output fetch(const up_job *job, const wn_thin_block *block, unsigned result) {
     const wn_hyper *hyper = &job->hyper;
-    int warp = job->plan.warps - 1 - block->warp;
-    up_output own = {warp / WN_TEAM, warp % WN_TEAM};
-    own.column = (block->index * job->bundles + own.bundle) * WN_TILE_ROWS + threadIdx.x % WN_TILE_ROWS;
-    if (own.bundle >= job->bundles || own.member >= block->members || own.column >= hyper->width) return {-1};
+    wn_thin_result at = wn_thin_result_at(block, result / WN_WARP * WN_TILE_ROWS + result % WN_TILE_ROWS);
+    if (at.bundle >= block->bundles || at.member >= block->members) return {};
+    unsigned row = row_of(block, at.member), column = (block->first_bundle + at.bundle) * WN_TILE_ROWS + at.row;
+    up_output own = {wn_thin_sums_at(block, at) + lane_stream(0) * wn_thin_tile_sums(block),
+                     (unsigned)wn_hyper_stream(hyper, row, lane_stream(0)) + column, row * hyper->width + column};
     WN_EACH(i, 2) {
         if (lane_stream(i) >= hyper->streams) break;
-        size_t at = wn_hyper_stream(hyper, row_of(block, own.member), lane_stream(i)) + own.column;
-        own.normed[i] = job->normed[at];
-        if (hyper->y) own.written[i] = job->written[at];
+        own.normed[i] = job->normed[own.residual + 4 * i * hyper->width];
+        if (hyper->y) own.written[i] = job->written[own.residual + 4 * i * hyper->width];
     }
     return own;
 }
 
 WN_DEVICE void finish(const up_job *job, const wn_thin_block *block, up_output own) {
     const wn_hyper *hyper = &job->hyper;
-    if (own.bundle < 0) return;
-    int row = row_of(block, own.member), place = own.member * WN_TILE_ROWS + threadIdx.x % WN_TILE_ROWS;
+    if (!own.sums) return;
     float mixed = 0;
     WN_EACH(i, 2) {
         if (lane_stream(i) >= hyper->streams) break;
-        mixed += own.normed[i] * wn_sigmoid(wn_thin_sum(block, own.bundle * hyper->streams + lane_stream(i), place));
-        if (hyper->y) hyper->residual[wn_hyper_stream(hyper, row, lane_stream(i)) + own.column] = own.written[i];
+        mixed += own.normed[i] * wn_sigmoid(wn_thin_sum(block, own.sums + 4 * i * wn_thin_tile_sums(block)));
+        if (hyper->y) hyper->residual[own.residual + 4 * i * hyper->width] = own.written[i];
     }
     WN_EACH(i, 2) mixed += __shfl_xor_sync(WN_ALL_LANES, mixed, WN_TILE_ROWS << i);
-    if (lane_stream(0) == 0) hyper->x[(size_t)row * hyper->width + own.column] = __fdividef(mixed, hyper->streams);
+    if (lane_stream(0) == 0) hyper->x[own.x] = __fdividef(mixed, hyper->streams);
 }
 
 void wn_thin_hyper_read(const wn_step *caller, const wn_hyper_read_op *op) {
+    if (wn_hyper_fits_registers(caller, op)) return wn_held_hyper_read(caller, op);
     wn_step step = *caller;
     wn_matrix first[] = {wn_matrix_of(&step, &op->down), wn_optional_matrix_of(&step, &op->inject)};
     wn_matrix second = wn_matrix_of(&step, &op->up);
@@ -178,19 +207,23 @@ void wn_thin_hyper_read(const wn_step *caller, const wn_hyper_read_op *op) {
     job.normed = (float *)wn_scratch_take(&step, stream_floats * width);
     job.scales = (float *)wn_scratch_take(&step, stream_floats);
     job.partial = (float *)wn_scratch_take(&step, stream_floats * wn_hyper_low_stride(&job.hyper));
-    if (!wn_step_proceed(&step)) return;
 
-    job.plan = wn_thin_make_plan(&step, {first, first[1].rows ? 2 : 1, width, 1, streams, false});
-    down_job down = {job, job.plan.blocks};
-    down.plan.blocks += WN_MIN(step.rows, WN_TEAM);
-    down.plan.shared_bytes = WN_MAX(down.plan.shared_bytes, width * (int)sizeof(float));
-    wn_thin_launch(&step, &down, streams);
+    down_job down = {job};
+    down.plan = wn_thin_make_plan(&step, {.matrices = first,
+                                          .count = first[1].rows ? 2 : 1,
+                                          .cols = width,
+                                          .bundle = 1,
+                                          .repeats = streams,
+                                          .shifted = true,
+                                          .extra_bytes = width * (int)sizeof(float)});
+    wn_thin_launch(&step, &down);
 
-    job.plan = wn_thin_make_plan(
-        &step, {&second, 1, job.hyper.low, streams, 1, false, false, WN_THIN_MAX_WARPS / WN_TEAM * streams});
-    up_job up = {job, job.plan.parts[0].tiles / streams};
-    up.plan.blocks++;
-    int more_warps = WN_MAX(up.bundles * WN_TEAM - up.plan.warps, 0);
-    up.plan.warps += more_warps, up.plan.shared_bytes += more_warps * WN_WARP * sizeof(float);
+    up_job up = {job};
+    up.plan = wn_thin_make_plan(&step, {.matrices = &second,
+                                        .count = 1,
+                                        .cols = job.hyper.low,
+                                        .bundle = streams,
+                                        .repeats = 1,
+                                        .extra_bytes = first[1].rows > 0});
     wn_thin_launch(&step, &up);
 }

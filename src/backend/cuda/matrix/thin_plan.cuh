@@ -7,16 +7,37 @@
 enum {
     WN_TILE_ROWS = 8,
     WN_TEAM = 4,
-    WN_THIN_MAX_WARPS = 32,
-    WN_INPUT_PADDING = 256, /* staged inputs are filled with zeros up to a multiple of this many columns, at least */
+    WN_THIN_WORKERS = 15, /* warps; one more fetches the weights */
+    WN_THIN_THREADS = (WN_THIN_WORKERS + 1) * WN_WARP,
+    WN_THIN_MOST_SLOTS = 8,
+    WN_INPUT_PIECE = 8 * WN_WARP, /* the columns that a warp stages at once */
+
+    /* Shared memory starts with zeros, then two signals for each slot of the ring, and then the sums. */
+    WN_THIN_ZERO_BYTES = 896,
+    WN_THIN_SUMS = WN_THIN_ZERO_BYTES + 2 * WN_THIN_MOST_SLOTS * 8,
 };
 
-/* How a team's inputs lie in shared memory. Woven is int8 with each 16 values transposed as a square, for Q2_0. */
-enum wn_input_format { WN_INPUT_F32, WN_INPUT_BF16, WN_INPUT_INT8, WN_INPUT_WOVEN };
+/* How a team's inputs lie in shared memory. The last two are int8 in the order in which a type unpacks soonest:
+ * each 16 values transposed as a square, for Q2_0; the halves of each 8 interleaved, for IQ2_XXS. */
+enum wn_input_format : uint8_t { WN_INPUT_F32, WN_INPUT_BF16, WN_INPUT_INT8, WN_INPUT_WOVEN, WN_INPUT_ZIPPED };
 
-/* The lean kernel has one chunk, and teams of one unless the weights are floats; that saves many registers. It gives
- * the same bytes as the general one. */
-enum wn_thin_form { WN_THIN_LEAN, WN_THIN_GENERAL, WN_THIN_PRECISE };
+/* Float inputs lie member after member. In int8 they lie group after group: each member's 32 codes, then the members'
+ * scales, their sums, and the sums of their first halves. Sums are of the rounded values. */
+WN_INLINE constexpr int wn_group_bytes(int team) {
+    return WN_ROUND_UP(team * (WN_GROUP + 3 * (int)sizeof(float)), 16);
+}
+
+/* The lean kernel has teams of one, and chunks only for types that leave it the registers; the long one has
+ * them for all. Both give the same bytes as the general one. */
+enum wn_thin_form : uint8_t { WN_THIN_LEAN, WN_THIN_LONG, WN_THIN_GENERAL, WN_THIN_PRECISE };
+
+WN_INLINE constexpr int wn_team_of(wn_thin_form form) {
+    return form < WN_THIN_GENERAL ? 1 : WN_TEAM;
+}
+
+WN_INLINE constexpr bool wn_lean_chunks(int type) {
+    return type == WN_F32 || type == WN_F16 || type == WN_BF16 || type == WN_Q8_0 || type == WN_MXFP4;
+}
 
 /* A lane unpacks this many adjacent groups at once, since they share bytes. Those of four lanes make a "stride". */
 WN_INLINE constexpr int wn_lane_groups(int type, int block_groups) {
@@ -24,39 +45,64 @@ WN_INLINE constexpr int wn_lane_groups(int type, int block_groups) {
 }
 
 /* One matrix of a launch. */
-struct wn_thin_part {
+struct wn_thin_weights {
     wn_matrix matrix;
-    int first_block;
-    int tiles, split_shift; /* a block has this many tiles, and 1 << split_shift warps share each */
-    int chunk, padding;     /* columns: as many as shared memory holds at a time, and a multiple of every stride */
-    int tile_bytes, pitch;  /* in shared memory; with no pitch, the rows lie as they do in the matrix */
-    int input_offset;       /* not 0 for the second of a pair whose formats differ */
-    int codebook_offset;    /* likewise, if their types differ */
     wn_input_format format;
+    uint8_t lane_groups, lane_shift; /* 1 << lane_shift lanes share a packed block */
+    uint16_t chunk_strides;          /* of a warp */
+    int chunk_bytes;                 /* of a row */
+    int pitch;                       /* of rows in the ring; with none, they lie as they do in the matrix */
 };
 
-/* Shared memory holds the warps' sums, the codebooks, the inputs, then the tiles. */
+/* The blocks of one matrix, or of a pair. */
+struct wn_thin_part {
+    wn_thin_weights weights;
+    int bundles, longer; /* each block has `bundles`, and the first `longer` one more */
+    uint8_t bundle;      /* tiles */
+    uint8_t splits;      /* warps that share a tile */
+    uint8_t per_stage;   /* bundles */
+    uint8_t slots;       /* of the ring */
+    uint16_t chunks;
+    uint16_t pieces; /* of a member's staged inputs, which end with zeros */
+    int run_bytes;   /* a slot has a run of tiles for each place in the bundle */
+};
+
+/* After the sums come the codebooks, the inputs and the ring. */
 struct wn_thin_plan {
-    int count, cols;
-    int rows, teams;
-    int warps, blocks; /* blocks for each team */
-    int codebook_bytes, input_pitch, input_bytes, shared_bytes;
+    int cols, rows, teams;
+    int layers; /* of the grid, which only the job tells apart */
+    int blocks; /* for each team and layer: the parts', then the extra ones */
+    int grid;   /* blocks past those repeat the first ones, so that no multiprocessor is empty */
+    uint8_t team_shift;
     bool paired, bulk_copies;
-    bool settled; /* no kernel that may still run writes what this one reads */
     wn_thin_form form;
+    int pace;                          /* clock cycles for each 256 bytes that a block fetches */
+    int input_pitch;                   /* of members, if they are floats */
+    int codebooks[2], inputs[2], ring; /* offsets; the second is for the second of a pair */
+    int shared_bytes;
 
-    wn_thin_part parts[WN_MAX_PRODUCTS];
+    int ends[WN_MAX_PRODUCTS];           /* of each part's blocks */
+    wn_thin_part parts[WN_MAX_PRODUCTS]; /* the second of a pair has `weights` alone */
 };
 
-/* What a launch is for. Tiles come in `bundle`s that must share a block. If `paired`, the bundle is a tile each of the
- * first two matrices. The launch has `repeats` times the blocks, which may read `cols` from any multiple of `cols`. */
+/* A result's sums lie side by side, padded with zeros to a multiple of four. */
+WN_INLINE int wn_sum_pitch(const wn_thin_part *part) {
+    return WN_ROUND_UP(part->splits, 4) * (int)sizeof(float);
+}
+
+/* What a launch is for. Tiles come in `bundle`s that must share a block. If `paired`, the first two matrices make one
+ * part, whose bundle is a tile of each instead. The launch has `repeats` layers. */
 struct wn_thin_shape {
     const wn_matrix *matrices;
     int count, cols, bundle, repeats;
     bool paired, precise;
-    int most_tiles; /* in a block; optional */
+    bool accumulates;
+    bool routed;     /* instead, each repeat of each row has a team, and some of those do the work of others */
+    bool shifted;    /* blocks read `cols` from any multiple of `cols` */
+    int extra_bytes; /* if not 0, each member has an extra block, which needs so much shared memory */
 };
 
+/* Fails the back end if one row's inputs do not fit in shared memory. */
 wn_thin_plan wn_thin_make_plan(const wn_step *step, wn_thin_shape shape);
 
 #endif

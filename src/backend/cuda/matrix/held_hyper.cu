@@ -1,0 +1,291 @@
+/* A hyper-connection read of a few rows, for bf16 weights of at most the real size.
+ *
+ * A token has a hundred of these, one after another, so only their delay counts. Each kernel loads all its weights into
+ * registers, as right operands, while earlier kernels run. What is left after its wait is one round of loads, a few
+ * tensor-core products for up to 8 rows at once, and the stores.
+ *
+ * The first multiplies slices of the streams apart, before the norm, which is only a factor. The second joins them as
+ * it loads them. Many blocks of the first read the residual and the shares, so it is the second that changes them. */
+#include "backend/cuda/matrix/hyper.cuh"
+#include "backend/cuda/matrix/thin_copy.cuh"
+
+enum {
+    STREAMS = 4,
+    WARPS = 10,
+    THREADS = WARPS * WN_WARP,
+    ROOM =
+        WN_ROUND_UP(WARPS, 4) * WN_WARP, /* registers are dealt by four warps; half stay free for the kernel beside */
+    TEAM = 8,
+    STEP = 32, /* columns that four lanes hold of a row */
+
+    WARP_COLUMNS = 4 * WN_WARP, /* of the first kernel, whose blocks take some tiles of 8 rows */
+    SLICE = WARPS * WARP_COLUMNS,
+    STREAM_SLICES = 2,
+    SLICES = STREAMS * STREAM_SLICES,
+    TILES = 3,
+    MOST_LOW = WARPS * STEP,
+};
+
+/* What a slice of a row leaves for the second kernel. */
+struct slice_sums {
+    float low[MOST_LOW], inject[8];
+    float squares, share, unused[22]; /* the share is the stream's in the write */
+};
+
+struct held_job {
+    wn_hyper hyper;
+    wn_matrix down, inject, up;
+    slice_sums *sums; /* [rows][SLICES] */
+    int rows;
+    unsigned pace;    /* as in wn_thin_plan */
+    float per_column; /* one over the width */
+};
+
+WN_DEVICE uint4 load_weights(const uint8_t *from, bool wanted) {
+    uint4 w = {};
+    if (wanted)
+        asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                     : "=r"(w.x), "=r"(w.y), "=r"(w.z), "=r"(w.w)
+                     : "l"(from), "l"(wn_evict_first()));
+    return w;
+}
+
+/* Warps ask for their weights in turn. The last lets the next kernel start. */
+WN_DEVICE void await_turn(const held_job *job, unsigned warp_bytes) {
+    wn_pacer pace = wn_pace_from_now(job->pace);
+    wn_keep_pace(&pace, wn_warp() * warp_bytes);
+    wn_keep_pace(&pace, 0);
+    if (wn_warp() == WARPS - 1) wn_release_next();
+}
+
+/* The order of columns within a product is free, so a lane's eight weights serve as its part of two right operands, and
+ * the same eight inputs of member g as rows g and g + 8 of the left. Adds to that member's sums for rows 2t and 2t + 1.
+ * For that, the middle two pairs of each eight inputs change places. */
+struct pair_sums {
+    float upper[4], lower[4];
+};
+
+WN_DEVICE void multiply_step(pair_sums *sums, uint4 x, uint4 weights) {
+    const uint32_t left[4] = {x.x, x.y, x.z, x.w};
+    wn_mma_bf16(sums->upper, left, weights.x, weights.y);
+    wn_mma_bf16(sums->lower, left, weights.z, weights.w);
+}
+
+WN_DEVICE float2 total_of(const pair_sums *sums) {
+    return {sums->upper[0] + sums->lower[2], sums->upper[1] + sums->lower[3]};
+}
+
+/* ---- Down and inject: a block for some tiles, a slice and a team ---- */
+
+struct down_memory {
+    uint32_t x[WARPS][TEAM][WARP_COLUMNS / 2 + 16]; /* bf16; the padding puts two members on different banks */
+    float sums[TEAM][TILES * 8 + 1][12];            /* of each warp; the last are the squares */
+};
+
+template <int BATCH>
+static __global__ void __launch_bounds__(ROOM, 2) project_slices(const __grid_constant__ held_job job) {
+    __shared__ __align__(16) down_memory shared;
+    const wn_hyper *hyper = &job.hyper;
+    int lane = wn_lane(), warp = wn_warp(), stream = blockIdx.y / STREAM_SLICES, low_tiles = hyper->low / 8;
+    int first = blockIdx.y % STREAM_SLICES * SLICE + warp * WARP_COLUMNS, column = first + 4 * lane;
+    int first_row = blockIdx.z * TEAM, members = min(job.rows - first_row, TEAM);
+    bool inside = column < hyper->width;
+    float4 gain = inside ? wn_load4(hyper->gain + stream * hyper->width + column) : float4{};
+    await_turn(&job, TILES * 8 * WARP_COLUMNS * 2);
+    uint4 weights[TILES][WARP_COLUMNS / STEP];
+    WN_EACH(i, TILES) {
+        int tile = blockIdx.x * TILES + i, row = (tile < low_tiles ? tile : tile - low_tiles) * 8 + lane / 4;
+        const wn_matrix *matrix = tile < low_tiles ? &job.down : &job.inject;
+        const uint8_t *from =
+            matrix->data + (size_t)row * matrix->row_bytes + (stream * hyper->width + first + lane % 4 * 8) * 2;
+        WN_EACH(s, WARP_COLUMNS / STEP)
+        weights[i][s] = load_weights(from + s * STEP * 2, row < matrix->rows && first + s * STEP < hyper->width);
+    }
+    if (threadIdx.x == THREADS - 1 && blockIdx.z == 0) {
+        unsigned bytes = job.up.rows * job.up.row_bytes, each = WN_ROUND_UP(WN_CEIL_DIV(bytes, gridDim.x * SLICES), 16);
+        unsigned start = (blockIdx.x * SLICES + blockIdx.y) * each;
+        if (start < bytes) wn_prefetch(job.up.data + start, min(each, bytes - start));
+    }
+
+    int member = threadIdx.x / WN_WARP, output = lane; /* of this thread's result */
+    float *result = NULL;
+    if (member < members) {
+        slice_sums *own = job.sums + (first_row + member) * SLICES + blockIdx.y;
+        int row = blockIdx.x * TILES * 8 + output;
+        result = output < TILES * 8                       ? (row < hyper->low       ? own->low + row
+                                                             : row < hyper->low + 8 ? own->inject + (row - hyper->low)
+                                                                                    : NULL)
+                 : output == TILES * 8 && blockIdx.x == 0 ? &own->squares
+                                                          : NULL;
+    }
+    const float *residual = hyper->residual + wn_hyper_stream(hyper, first_row, stream) + column;
+    const float *y = hyper->y + (size_t)first_row * hyper->width + column,
+                *shares = hyper->y_shares + first_row * STREAMS + stream;
+#pragma unroll 1
+    for (int done = 0; done < members; done += BATCH) {
+        wn_await_inputs();
+        float4 values[BATCH] = {}, ys[BATCH] = {};
+        float share[BATCH] = {};
+        WN_EACH(i, BATCH) {
+            int m = BATCH == 1 ? 0 : min(done + i, members - 1);
+            if (inside) values[i] = wn_load4(residual + m * STREAMS * hyper->width);
+            if (inside && hyper->y) ys[i] = wn_load4(y + m * hyper->width);
+            if (hyper->y) share[i] = shares[m * STREAMS];
+        }
+        WN_EACH(i, BATCH) {
+            values[i] = wn_add_share(values[i], share[i], ys[i]);
+            uint2 pairs = wn_pack_bf16(wn_times(values[i], gain));
+            uint32_t *to = &shared.x[warp][done + i][lane / 2 * 4 + lane % 2];
+            to[0] = pairs.x, to[2] = pairs.y;
+        }
+        if (blockIdx.x > 0) continue;
+        WN_EACH(i, BATCH) {
+            float sum = wn_warp_sum(wn_dot4(values[i], values[i]));
+            if (lane == 0) shared.sums[done + i][TILES * 8][warp] = sum;
+            if (threadIdx.x == 0 && done + i < members)
+                job.sums[(first_row + done + i) * SLICES + blockIdx.y].share = share[i];
+        }
+    }
+    __syncwarp();
+
+    pair_sums sums[TILES] = {};
+    WN_EACH(s, WARP_COLUMNS / STEP) {
+        uint4 x = ((const uint4 *)shared.x[warp][BATCH == 1 ? 0 : lane / 4])[4 * s + lane % 4];
+        WN_EACH(i, TILES) multiply_step(&sums[i], x, weights[i][s]);
+    }
+    WN_EACH(i, TILES) {
+        float2 two = total_of(&sums[i]);
+        float(*to)[12] = &shared.sums[lane / 4][8 * i + lane % 4 * 2];
+        if (lane / 4 < members) to[0][warp] = two.x, to[1][warp] = two.y;
+    }
+    __syncthreads();
+    if (!result) return;
+    static_assert(WARPS == 10, "as they are added here");
+    const float4 *parts = (const float4 *)shared.sums[member][output];
+    float4 a = parts[0], b = parts[1], c = parts[2];
+    *result = (((a.x + a.y) + (a.z + a.w)) + ((b.x + b.y) + (b.z + b.w))) + (c.x + c.y);
+}
+
+/* ---- Up and mix: a warp for two columns of every stream, and a team ---- */
+
+/* What a lane needs for one of a row's products with the whole normed residual. */
+struct column_sums {
+    float slices[SLICES], squares; /* the squares are those of slice lane % SLICES */
+};
+
+/* `column` and `squares` are the first slice's. */
+WN_DEVICE column_sums load_column(const float *column, const float *squares) {
+    column_sums own = {.squares = *squares};
+    WN_EACH(i, SLICES) own.slices[i] = column[i * sizeof(slice_sums) / sizeof(float)];
+    return own;
+}
+
+/* One over a stream's root mean square, and over the number of streams. */
+WN_DEVICE float stream_scale(float squares, float per_column, float epsilon) {
+    float scale;
+    asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(scale) : "f"(fmaf(squares, per_column, epsilon)));
+    return scale * (1.0f / STREAMS);
+}
+
+WN_DEVICE float joined(const column_sums *own, float per_column, float epsilon) {
+    static_assert(STREAM_SLICES == 2, "as they are added here");
+    float scale = stream_scale(wn_warp_sum<2>(own->squares), per_column, epsilon), sum = 0;
+    WN_EACH(s, STREAMS)
+    sum = fmaf(__shfl_sync(WN_ALL_LANES, scale, 2 * s), own->slices[2 * s] + own->slices[2 * s + 1], sum);
+    return sum;
+}
+
+/* A warp for each member. */
+WN_DEVICE void write_shares(const held_job *job, int row) {
+    const slice_sums *slices = job->sums + row * SLICES;
+    wn_release_next();
+    if (row >= job->rows || wn_warp() >= TEAM) return;
+    wn_await_inputs();
+    column_sums own = load_column(slices->inject + wn_lane() % STREAMS, &slices[wn_lane() % SLICES].squares);
+    float logit = joined(&own, job->per_column, job->hyper.epsilon);
+    if (wn_lane() < STREAMS) job->hyper.shares[row * STREAMS + wn_lane()] = 2 * wn_sigmoid(logit);
+}
+
+/* A member's activations, as bf16; the padding puts two members on different banks. */
+typedef uint16_t mix_memory[MOST_LOW + 32];
+
+/* A last block, which has no columns, writes the shares. The weights are in L2 by now. */
+template <int BATCH>
+static __global__ void __launch_bounds__(ROOM, 2) mix_slices(const __grid_constant__ held_job job) {
+    enum { STEPS = MOST_LOW / STEP, ROW_FLOATS = SLICES * sizeof(slice_sums) / sizeof(float) };
+    extern __shared__ __align__(16) mix_memory low[];
+    const wn_hyper *hyper = &job.hyper;
+    int lane = wn_lane(), first_row = blockIdx.y * TEAM, members = min(job.rows - first_row, TEAM);
+    if (blockIdx.x == gridDim.x - 1 && hyper->shares) return write_shares(&job, first_row + wn_warp());
+
+    int column = 2 * wn_grid_warp(), stream = lane % 4, member = min(lane / 4, members - 1);
+    bool inside = column < hyper->width, mixes = inside && lane / 4 < members;
+    float2 gain = inside ? *(const float2 *)(hyper->gain + stream * hyper->width + column) : float2{};
+    wn_release_next();
+    uint4 weights[STEPS]; /* row 2s + c of the tile is column c of stream s */
+    const uint8_t *from =
+        job.up.data + (size_t)(lane / 8 * hyper->width + column + lane / 4 % 2) * job.up.row_bytes + lane % 4 * 16;
+    WN_EACH(s, STEPS) weights[s] = load_weights(from + s * STEP * 2, inside && s * STEP < hyper->low);
+
+    const float *sums = (const float *)job.sums;
+    unsigned low_at = first_row * ROW_FLOATS + threadIdx.x,
+             squares_at = &job.sums[first_row * SLICES + lane % SLICES].squares - sums;
+    unsigned own_at = &job.sums[(first_row + member) * SLICES + stream * STREAM_SLICES].squares - sums;
+    unsigned x_at = (first_row + member) * hyper->width + (inside ? column : 0);
+    unsigned residual_at = x_at + ((first_row + member) * (STREAMS - 1) + stream) * hyper->width;
+    float2 value = {}, y = {}, own[2] = {}; /* the squares and the share, from each slice of the lane's stream */
+#pragma unroll 1
+    for (int done = 0; done < members; done += BATCH) {
+        wn_await_inputs();
+        column_sums columns[BATCH];
+        WN_EACH(i, BATCH) {
+            unsigned further = BATCH == 1 ? 0 : min(done + i, members - 1) * ROW_FLOATS;
+            columns[i] = load_column(sums + (low_at + further), sums + (squares_at + further));
+        }
+        if (done == 0) {
+            value = *(const float2 *)(hyper->residual + residual_at);
+            if (hyper->y) y = *(const float2 *)(hyper->y + x_at);
+            WN_EACH(i, 2) own[i] = *(const float2 *)((const uint8_t *)(sums + own_at) + i * sizeof(slice_sums));
+        }
+        WN_EACH(i, BATCH) {
+            float activated = wn_silu(joined(&columns[i], job.per_column, hyper->epsilon));
+            low[done + i][(threadIdx.x & ~6) | (threadIdx.x & 2) << 1 | (threadIdx.x & 4) >> 1] =
+                (uint16_t)wn_pack_bf16(threadIdx.x < hyper->low ? activated : 0, 0);
+        }
+    }
+    __syncthreads();
+
+    pair_sums gates[2] = {};
+    const uint4 *x = (const uint4 *)low[BATCH == 1 ? 0 : member] + lane % 4;
+    WN_EACH(s, STEPS) multiply_step(&gates[s % 2], x[4 * s], weights[s]);
+    value = {value.x + __fmul_rn(own[0].y, y.x), value.y + __fmul_rn(own[0].y, y.y)};
+    if (mixes && hyper->y) *(float2 *)(hyper->residual + residual_at) = value;
+    float scale = stream_scale(own[0].x + own[1].x, job.per_column, hyper->epsilon);
+    float2 even = total_of(&gates[0]), odd = total_of(&gates[1]);
+    float2 mixed = {wn_warp_sum<STREAMS>(__fmul_rn(value.x * gain.x * scale, wn_sigmoid(even.x + odd.x))),
+                    wn_warp_sum<STREAMS>(__fmul_rn(value.y * gain.y * scale, wn_sigmoid(even.y + odd.y)))};
+    if (mixes && stream == 0) *(float2 *)(hyper->x + x_at) = mixed;
+}
+
+bool wn_hyper_fits_registers(const wn_step *step, const wn_hyper_read_op *op) {
+    return ((const wn_cuda *)step->backend)->matrix->held_hyper && op->write.streams == STREAMS &&
+           op->write.width <= STREAM_SLICES * SLICE && op->down.rows <= MOST_LOW && op->down.type == WN_BF16 &&
+           op->up.type == WN_BF16 && (!op->inject.data.buffer || op->inject.type == WN_BF16);
+}
+
+void wn_held_hyper_read(const wn_step *caller, const wn_hyper_read_op *op) {
+    wn_step step = *caller;
+    held_job job = {wn_hyper_of(op), wn_matrix_of(&step, &op->down), wn_optional_matrix_of(&step, &op->inject),
+                    wn_matrix_of(&step, &op->up)};
+    job.sums = (slice_sums *)wn_scratch_take(&step, (size_t)step.rows * SLICES * sizeof(slice_sums));
+    if (!wn_step_proceed(&step)) return;
+    wn_cuda *cuda = wn_cuda_of(step.backend);
+    job.rows = step.rows, job.pace = cuda->matrix->pace, job.per_column = 1.0f / job.hyper.width;
+    int teams = WN_CEIL_DIV(step.rows, TEAM), injects = job.inject.rows > 0;
+    wn_launch(cuda, wn_grid(dim3(WN_CEIL_DIV(job.hyper.low / 8 + injects, TILES), SLICES, teams), THREADS),
+              "project_slices", step.rows == 1 ? project_slices<1> : project_slices<2>, job);
+    wn_grid grid(dim3(WN_CEIL_DIV(job.hyper.width, 2 * WARPS) + injects, teams), THREADS, TEAM * sizeof(mix_memory));
+    if (cuda->dependent_launch && teams == 1 && (int)grid.blocks.x <= cuda->multiprocessors)
+        grid.blocks.x = cuda->multiprocessors, grid.shared_bytes = wn_over_half_shared(cuda);
+    wn_launch(cuda, grid, "mix_slices", step.rows == 1 ? mix_slices<1> : mix_slices<2>, job);
+}
