@@ -167,8 +167,8 @@ WINNOW_API bool winnow_sequence_read(winnow_sequence *sequence, const winnow_tok
 /* Appends one token through the decode path. */
 WINNOW_API bool winnow_sequence_step(winnow_sequence *sequence, winnow_token token, winnow_error *error);
 
-/* The logits that follow the last token, until the sequence next changes. NULL if it is empty or a read was cut short.
- */
+/* The logits that follow the last token, until the sequence next changes. NULL if it is empty, a read was cut short,
+ * or a generation failed. */
 WINNOW_API const float *winnow_sequence_logits(const winnow_sequence *sequence);
 
 /* A new sequence with the same tokens, state and logits. The two share their pages, so it takes little context. */

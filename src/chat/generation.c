@@ -7,13 +7,13 @@ static bool stop(wn_generation *generation, winnow_stop reason) {
     return false;
 }
 
-static bool choose(void *user, const float *logits, size_t position, winnow_token *token) {
+static bool choose(void *user, wn_logit_row row, size_t position, winnow_token *token) {
     wn_generation *generation = user;
     const wn_generation_setup *setup = &generation->setup;
-    *token = wn_sampler_pick_among(generation->sampler, logits, wn_reply_allowed(generation->reply), position);
+    *token = wn_sampler_pick_among(generation->sampler, row, wn_reply_allowed(generation->reply), position);
     wn_sampler_note(generation->sampler, *token, true);
     if (setup->on_token && wn_tokenizer_kind(generation->model->tokenizer, *token) != WN_TOKEN_END)
-        setup->on_token(setup->user, *token, logits);
+        setup->on_token(setup->user, *token, row.logits);
     winnow_stop reason;
     if (!wn_reply_add(generation->reply, *token, &generation->failure)) return false;
     if (wn_reply_finished(generation->reply, &reason, &generation->stop_string)) return stop(generation, reason);

@@ -28,10 +28,10 @@ typedef struct greedy {
     size_t end; /* the position of the first token that is not wanted */
 } greedy;
 
-static bool choose(void *user, const float *logits, size_t position, winnow_token *token) {
+static bool choose(void *user, wn_logit_row row, size_t position, winnow_token *token) {
     const greedy *g = user;
     if (position == g->end) return false;
-    *token = wn_likeliest(logits, (int)g->trial->vocabulary);
+    *token = wn_likeliest(row, (int)g->trial->vocabulary);
     wn_sha256_add(g->trial->hash, token, sizeof *token);
     return true;
 }

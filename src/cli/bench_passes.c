@@ -22,7 +22,6 @@ typedef struct passes {
     winnow_sequence *sequences[WN_DECODE_ROWS];
     uint64_t drawn; /* random tokens, so far */
     shape shape;
-    const float *logits[WN_DECODE_ROWS];
     winnow_token picks[WN_DECODE_ROWS];
 } passes;
 
@@ -56,15 +55,11 @@ static bool read_prompts(passes *p, int length, winnow_error *error) {
     return ok;
 }
 
-static void find_logits(void *user, int row, const float *logits) {
-    ((passes *)user)->logits[row] = logits;
-}
-
 static void pick_window(void *context, int sequence, int thread) {
     (void)thread;
     passes *p = context;
     for (int row = sequence * p->shape.rows; row < (sequence + 1) * p->shape.rows; row++)
-        p->picks[row] = wn_likeliest(p->logits[row], p->model->facts.vocabulary);
+        p->picks[row] = wn_likeliest(wn_batch_logits(p->model->engine, row), p->model->facts.vocabulary);
 }
 
 /* The work of a pass whose drafts are all accepted: every row saves its state, and has its next token picked. */
@@ -82,8 +77,7 @@ static bool run_pass(passes *p, winnow_error *error) {
         if (row % each == 0) runs[row / each] = (wn_run){sequence, tokens + row, each, saves + row};
         saves[row] = row % each == each - 1 ? sequence->state : wn_state_take(engine);
     }
-    wn_batch batch = {WN_STEP_DECODE,           runs,     p->shape.sequences, .logit_rows = rows,
-                      .on_logits = find_logits, .user = p};
+    wn_batch batch = {WN_STEP_DECODE, runs, p->shape.sequences, .logit_rows = rows};
     bool ok = wn_batch_run(engine, &batch, error);
     if (ok) wn_pool_run(engine->pool, p->shape.sequences, pick_window, p);
     for (int row = 0; row < rows; row++) {

@@ -1,8 +1,5 @@
 #include "engine/batch.h"
 
-#include <stdatomic.h>
-
-#include "base/half.h"
 #include "engine/arena.h"
 #include "engine/experts/experts.h"
 #include "engine/launch.h"
@@ -58,42 +55,30 @@ static bool admit(wn_engine *engine, const wn_batch *batch, wn_step *step, winno
 
 /* ---- Running ---- */
 
-/* An exponent of all ones, and no other, carries into the sign bit. Fixed blocks let the compiler vectorise this. */
-static bool all_finite(const float *values, size_t count) {
-    enum { BLOCK = 64 };
-    uint32_t carries = 0;
-    size_t i = 0;
-    for (; i + BLOCK <= count; i += BLOCK) {
-        for (int j = 0; j < BLOCK; j++) carries |= (wn_float_bits(values[i + j]) & 0x7f800000) + 0x00800000;
-    }
-    for (; i < count; i++) carries |= (wn_float_bits(values[i]) & 0x7f800000) + 0x00800000;
-    return carries >> 31 == 0;
+wn_logit_row wn_batch_logits(const wn_engine *engine, int row) {
+    size_t vocabulary = engine->network->vocabulary;
+    return (wn_logit_row){(const float *)engine->logits.host + row * vocabulary,
+                          (const float *)engine->peaks.host + row * wn_peak_count(vocabulary)};
 }
 
-typedef struct logits_check {
-    const float *logits;
-    size_t vocabulary;
-    atomic_bool failed;
-} logits_check;
-
-static void check_row(void *context, int row, int thread) {
+static void find_peaks(void *context, int row, int thread) {
     (void)thread;
-    logits_check *check = context;
-    if (!all_finite(check->logits + row * check->vocabulary, check->vocabulary)) atomic_store(&check->failed, true);
+    const wn_engine *engine = context;
+    size_t vocabulary = engine->network->vocabulary;
+    wn_find_peaks(wn_batch_logits(engine, row).logits, vocabulary,
+                  (float *)engine->peaks.host + row * wn_peak_count(vocabulary));
 }
 
-/* A row is up to a megabyte that no cache holds, so each gets a thread. */
 static bool deliver_logits(const wn_launch *l, int first, int rows, winnow_error *error) {
-    size_t vocabulary = l->engine->network->vocabulary;
-    const float *logits = (const float *)l->engine->logits.host;
-    logits_check check = {.logits = logits, .vocabulary = vocabulary};
-    wn_pool_run(l->engine->pool, rows, check_row, &check);
-    if (atomic_load(&check.failed))
+    wn_engine *engine = l->engine;
+    if (!engine->backend->link.deliver) wn_pool_run(engine->pool, rows, find_peaks, engine);
+    if (!wn_all_finite((const float *)engine->peaks.host, rows * wn_peak_count(engine->network->vocabulary)))
         return WN_FAIL(
             error, WINNOW_ERROR_NUMERIC,
             "%s: the logits are not finite; the weights may be damaged, or `winnow doctor` may find a faulty kernel",
             wn_gguf_name(l->batch->runs->sequence->model->gguf));
-    for (int i = 0; i < rows; i++) l->batch->on_logits(l->batch->user, first + i, logits + i * vocabulary);
+    for (int i = 0; l->batch->on_logits && i < rows; i++)
+        l->batch->on_logits(l->batch->user, first + i, wn_batch_logits(engine, i).logits);
     return true;
 }
 

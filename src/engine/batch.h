@@ -3,6 +3,7 @@
 #define WN_ENGINE_BATCH_H
 
 #include "engine/engine.h"
+#include "engine/peaks.h"
 
 /* Tokens that follow a sequence's own. Running them does not lengthen it: wn_sequence_commit does. */
 typedef struct wn_run {
@@ -35,8 +36,8 @@ typedef struct wn_batch {
     const wn_run *runs; /* of different sequences; a prompt step has one */
     int run_count;
     int upcoming;   /* tokens after the first run's, which the sequence admits too: their table rows are read ahead */
-    int logit_rows; /* how many of the last rows go to on_logits */
-    wn_logits_fn *on_logits;
+    int logit_rows; /* how many of the last rows get logits */
+    wn_logits_fn *on_logits; /* optional */
     void *user;
     const wn_hooks *hooks;       /* optional */
     wn_ref from_stage, to_stage; /* for wn_stages_run to fill in: where the residual comes from, and goes to */
@@ -44,6 +45,9 @@ typedef struct wn_batch {
 
 /* A batch that is refused changes nothing. After a device or numeric error its sequences are empty. */
 bool wn_batch_run(wn_engine *engine, const wn_batch *batch, winnow_error *error);
+
+/* Those of a decode step that has just run, counted from the first row that got any. */
+wn_logit_row wn_batch_logits(const wn_engine *engine, int row);
 
 /* How many of a prompt's `remaining` tokens its next step should take. */
 int wn_batch_chunk(const winnow_sequence *sequence, size_t remaining);

@@ -77,9 +77,9 @@ wn_engine *wn_engine_new(const wn_gguf *gguf, const winnow_options *options, int
 
 /* Every buffer of the engine, by number; NULL past the last. */
 static wn_buffer *buffer_at(wn_engine *engine, size_t index) {
-    wn_buffer *own[] = {&engine->dense, &engine->experts,     &engine->expert_table,       &engine->embedding,
-                        &engine->arena, &engine->page_tables, &engine->staged_page_tables, &engine->inputs,
-                        &engine->logits};
+    wn_buffer *own[] = {&engine->dense,  &engine->experts,     &engine->expert_table,       &engine->embedding,
+                        &engine->arena,  &engine->page_tables, &engine->staged_page_tables, &engine->inputs,
+                        &engine->logits, &engine->peaks};
     if (index < WN_MAX_ANNEXES) return &engine->annexes[index];
     index -= WN_MAX_ANNEXES;
     if (index < WN_COUNT(own)) return own[index];

@@ -84,7 +84,7 @@ struct wn_engine {
     wn_prefixes *prefixes;
 
     /* Steps. */
-    wn_buffer inputs, logits;
+    wn_buffer inputs, logits, peaks;
     wn_stretch *recordings[WN_EXPERT_WAYS][WN_DECODE_ROWS]; /* by the number of rows less one */
     wn_head_recordings *head_recordings;                    /* or NULL */
 };

@@ -3,6 +3,7 @@
 #include "engine/experts/ram_shape.h"
 #include "engine/launch.h"
 #include "engine/lookup.h"
+#include "engine/peaks.h"
 #include "engine/planner.h"
 #include "engine/stages/stages.h"
 
@@ -38,10 +39,10 @@ static uint64_t host_bytes(const wn_engine *engine) {
     const wn_plan *plan = &engine->plan;
     uint64_t sequence = (uint64_t)plan->context * sizeof(winnow_token) + network->vocabulary * sizeof(float);
     uint64_t routing = engine->synthetic_routing ? wn_routing_bytes(network) : 0;
-    return engine->embedding.bytes + engine->inputs.bytes + engine->logits.bytes + engine->staged_page_tables.bytes +
-           plan->sequences * sequence + routing + wn_lookup_ram(engine, plan->chunk) + plan->cache_ram +
-           wn_stages_ram(engine) + (plan->slots ? wn_experts_host_bytes(engine) : 0) +
-           (engine->backend->shares_ram ? 0 : WN_LOAD_STAGING);
+    return engine->embedding.bytes + engine->inputs.bytes + engine->logits.bytes + engine->peaks.bytes +
+           engine->staged_page_tables.bytes + plan->sequences * sequence + routing +
+           wn_lookup_ram(engine, plan->chunk) + plan->cache_ram + wn_stages_ram(engine) +
+           (plan->slots ? wn_experts_host_bytes(engine) : 0) + (engine->backend->shares_ram ? 0 : WN_LOAD_STAGING);
 }
 
 /* Slots that the arena cannot hold, for the device's limit on a buffer. Returns how many found room. */
@@ -102,6 +103,8 @@ void wn_planner_size(wn_planner *planner) {
                                  .bytes = wn_launch_input_bytes(engine, WN_MAX(plan->chunk, WN_DECODE_ROWS))};
     engine->logits =
         (wn_buffer){.kind = WN_MEMORY_STAGING, .bytes = sizeof(float) * WN_DECODE_ROWS * network->vocabulary};
+    engine->peaks = (wn_buffer){.kind = WN_MEMORY_STAGING,
+                                .bytes = sizeof(float) * WN_DECODE_ROWS * wn_peak_count(network->vocabulary)};
     plan->tables = page_tables + engine->expert_table.bytes;
     plan->host = host_bytes(engine);
     int experts = wn_expert_count(network),

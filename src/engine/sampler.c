@@ -8,7 +8,7 @@
 #include "base/half.h"
 #include "base/random.h"
 
-enum { BLOCK = 64, LANES = 8 };
+enum { BLOCK = WN_PEAK_BLOCK, LANES = 8 };
 
 #define COLDEST 1e-6f /* any temperature below this is greedy */
 
@@ -186,12 +186,13 @@ static bool block_exceeds(const float *scores, float bar) {
 
 /* Leaves the best `k` in the heap's array, the best first. Only a logit that could be among them is scored, so the
  * penalties of `sampler`, which may be NULL, must raise none. */
-static void select_best(const wn_sampler *sampler, const float *logits, int count, candidate *heap, int k) {
+static void select_best(const wn_sampler *sampler, wn_logit_row row, int count, candidate *heap, int k) {
+    const float *logits = row.logits;
     for (int i = k - 1; i >= 0; i--) sift_down(heap, k, i, (candidate){score_of(sampler, logits, i), i});
     for (int start = k - k % BLOCK; start < count; start += BLOCK) {
         int end = WN_MIN(start + BLOCK, count);
-        if (!allowed_in(sampler, start / BLOCK)) continue;
-        if (end - start == BLOCK && !block_exceeds(logits + start, heap[0].score)) continue;
+        if ((row.peaks && row.peaks[start / BLOCK] <= heap[0].score) || !allowed_in(sampler, start / BLOCK)) continue;
+        if (!row.peaks && end - start == BLOCK && !block_exceeds(logits + start, heap[0].score)) continue;
         for (int i = WN_MAX(start, k); i < end; i++)
             if (logits[i] > heap[0].score && score_of(sampler, logits, i) > heap[0].score)
                 sift_down(heap, k, 0, (candidate){score_of(sampler, logits, i), i});
@@ -203,16 +204,16 @@ static void select_best(const wn_sampler *sampler, const float *logits, int coun
     }
 }
 
-winnow_token wn_likeliest(const float *logits, int count) {
+winnow_token wn_likeliest(wn_logit_row row, int count) {
     candidate best;
-    select_best(NULL, logits, count, &best, 1);
+    select_best(NULL, row, count, &best, 1);
     return best.token;
 }
 
 winnow_token wn_likeliest_and_share(const float *logits, int count, float *share) {
     candidate best[16];
     int few = WN_MIN((int)WN_COUNT(best), count);
-    select_best(NULL, logits, count, best, few);
+    select_best(NULL, (wn_logit_row){logits, NULL}, count, best, few);
     float total = 1;
     for (int i = 1; i < few; i++) total += expf(best[i].score - best[0].score);
     *share = 1 / total;
@@ -375,28 +376,19 @@ static int draw(const float *weights, int count, double uniform) {
     return chosen;
 }
 
-static float block_best(const float *scores) {
-    float lanes[LANES], best = -INFINITY;
-    for (int i = 0; i < LANES; i++) lanes[i] = -INFINITY;
-    for (int start = 0; start < BLOCK; start += LANES)
-        for (int i = 0; i < LANES; i++) lanes[i] = WN_MAX(scores[start + i], lanes[i]);
-    for (int i = 0; i < LANES; i++) best = WN_MAX(lanes[i], best);
-    return best;
-}
-
 /* With no filter, only each block's best needs a weight. Propose a block by that weight and a token of it uniformly,
  * and accept the token by its share of that best. This is exact, and takes at most BLOCK tries on average. */
 static winnow_token draw_unfiltered(wn_sampler *sampler, const float *scores, uint64_t seed) {
     int count = sampler->count, blocks = WN_CEIL_DIV(count, BLOCK);
     float *bests = sampler->block_bests, *weights = sampler->block_weights, tail[BLOCK];
-    for (int block = 0; block < count / BLOCK; block++) bests[block] = block_best(scores + block * BLOCK);
+    for (int block = 0; block < count / BLOCK; block++) bests[block] = wn_block_best(scores + block * BLOCK);
     if (count % BLOCK) {
         memcpy(tail, scores + count - count % BLOCK, (size_t)(count % BLOCK) * sizeof *tail);
         pad(tail, count % BLOCK, -INFINITY);
-        bests[blocks - 1] = block_best(tail);
+        bests[blocks - 1] = wn_block_best(tail);
     }
-    float best = bests[wn_likeliest(bests, blocks)], temperature = sampler->settings.temperature;
-    if (!isfinite(best)) return wn_likeliest(scores, count);
+    float best = bests[wn_likeliest((wn_logit_row){bests, NULL}, blocks)], temperature = sampler->settings.temperature;
+    if (!isfinite(best)) return wn_likeliest((wn_logit_row){scores, NULL}, count);
     weigh(bests, weights, blocks, best, temperature);
     for (uint64_t index = 0;; index += 3) {
         int block = draw(weights, blocks, wn_random_uniform(seed, index));
@@ -407,7 +399,8 @@ static winnow_token draw_unfiltered(wn_sampler *sampler, const float *scores, ui
     }
 }
 
-winnow_token wn_sampler_pick_among(wn_sampler *sampler, const float *logits, const uint64_t *allowed, size_t position) {
+winnow_token wn_sampler_pick_among(wn_sampler *sampler, wn_logit_row row, const uint64_t *allowed, size_t position) {
+    const float *logits = row.logits;
     sampler->allowed = allowed;
     const winnow_sampling *settings = &sampler->settings;
     bool greedy = settings->temperature < COLDEST;
@@ -418,7 +411,8 @@ winnow_token wn_sampler_pick_among(wn_sampler *sampler, const float *logits, con
         return draw_unfiltered(sampler, score_all(sampler, logits), wn_random(settings->seed, position));
     bool lazy = limited && !rewards;
     const float *scores = lazy ? logits : score_all(sampler, logits);
-    select_best(lazy ? sampler : NULL, scores, sampler->count, sampler->heap, limited ? count : 1);
+    select_best(lazy ? sampler : NULL, (wn_logit_row){scores, scores == logits ? row.peaks : NULL}, sampler->count,
+                sampler->heap, limited ? count : 1);
     candidate best = sampler->heap[0];
     if (greedy || !isfinite(best.score)) return best.token;
 
@@ -433,7 +427,7 @@ winnow_token wn_sampler_pick_among(wn_sampler *sampler, const float *logits, con
 }
 
 winnow_token wn_sampler_pick(wn_sampler *sampler, const float *logits, size_t position) {
-    return wn_sampler_pick_among(sampler, logits, NULL, position);
+    return wn_sampler_pick_among(sampler, (wn_logit_row){logits, NULL}, NULL, position);
 }
 
 /* ---- Log-probabilities ---- */
@@ -443,7 +437,7 @@ void wn_sampler_logprobs(wn_sampler *sampler, const float *logits, winnow_token 
     int count = sampler->count;
     candidate best[WN_MOST_ALTERNATIVES];
     logprobs->count = WN_MIN(WN_MIN(alternatives, WN_MOST_ALTERNATIVES), count);
-    select_best(NULL, logits, count, best, WN_MAX(logprobs->count, 1));
+    select_best(NULL, (wn_logit_row){logits, NULL}, count, best, WN_MAX(logprobs->count, 1));
     double log_total = best[0].score + log(weigh(logits, sampler->weights, count, best[0].score, 1));
     logprobs->picked = (wn_logprob){picked, (float)(logits[picked] - log_total)};
     for (int i = 0; i < logprobs->count; i++)

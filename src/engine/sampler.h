@@ -2,7 +2,7 @@
 #ifndef WN_ENGINE_SAMPLER_H
 #define WN_ENGINE_SAMPLER_H
 
-#include "base/error.h"
+#include "engine/peaks.h"
 
 typedef struct wn_sampler wn_sampler;
 
@@ -24,7 +24,7 @@ winnow_token wn_sampler_pick(wn_sampler *sampler, const float *logits, size_t po
 
 /* The same among the tokens that are `allowed`: bit t % 64 of word t / 64 stands for token t, and NULL for all. The
  * filters see only those tokens. */
-winnow_token wn_sampler_pick_among(wn_sampler *sampler, const float *logits, const uint64_t *allowed, size_t position);
+winnow_token wn_sampler_pick_among(wn_sampler *sampler, wn_logit_row row, const uint64_t *allowed, size_t position);
 
 #define WN_MOST_ALTERNATIVES 20
 
@@ -44,7 +44,7 @@ void wn_sampler_logprobs(wn_sampler *sampler, const float *logits, winnow_token 
                          wn_logprobs *logprobs);
 
 /* The index of the largest logit, and of equal ones the lowest. */
-winnow_token wn_likeliest(const float *logits, int count);
+winnow_token wn_likeliest(wn_logit_row row, int count);
 
 /* Also gives its probability among the likeliest few, which is NaN if the logits are not finite. */
 winnow_token wn_likeliest_and_share(const float *logits, int count, float *share);

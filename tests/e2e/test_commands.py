@@ -109,7 +109,10 @@ def test_bad_ids_leave_an_earlier_output_alone(winnow, tmp_path, text, flags, st
     assert sorted(tmp_path.iterdir()) == [ids, out]
 
 
-def test_weights_that_give_nan_are_an_error(winnow, tmp_path):
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_weights_that_give_nan_are_an_error(request, winnow, tmp_path, device):
+    if device == "cuda":
+        request.getfixturevalue("cuda")
     model, ids = tmp_path / "model.gguf", tmp_path / "ids.txt"
     winnow("synth", TINY, model)
     data = bytearray(model.read_bytes())
@@ -117,7 +120,8 @@ def test_weights_that_give_nan_are_an_error(winnow, tmp_path):
     data[half:] = struct.pack("<I", 0x7FFF7FFF) * ((len(data) - half) // 4)
     model.write_bytes(data)
     ids.write_text(" ".join(map(str, IDS)))
-    for flags in (["--decode", 0], ["--decode", len(IDS)]):
+    for decoded in (0, len(IDS)):
+        flags = ["--device", device, "--decode", decoded]
         line = winnow.fails("logits", "-m", model, "--ids", ids, "--out", tmp_path / "out.npy", *flags)
         assert f"{model}: the logits are not finite" in line
 

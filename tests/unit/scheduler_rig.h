@@ -39,11 +39,12 @@ typedef struct rig {
     int count;
 } rig;
 
-static bool choose(void *context, const float *logits, size_t position, winnow_token *token) {
+static bool choose(void *context, wn_logit_row row, size_t position, winnow_token *token) {
+    const float *logits = row.logits;
     user *u = context;
     size_t index = position - u->job.prompt_length;
     u->hash = XXH3_64bits_withSeed(logits, (size_t)u->vocabulary * sizeof *logits, u->hash);
-    u->picks[index] = *token = wn_sampler_pick(u->sampler, logits, position);
+    u->picks[index] = *token = wn_sampler_pick_among(u->sampler, row, NULL, position);
     return (int)index + 1 < u->wanted;
 }
 

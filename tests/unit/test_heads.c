@@ -56,7 +56,7 @@ static winnow_sequence *read_then_step(winnow_model *model, int prompt, int leng
     return sequence;
 }
 
-static bool follow_text(void *user, const float *logits, size_t position, winnow_token *token) {
+static bool follow_text(void *user, wn_logit_row logits, size_t position, winnow_token *token) {
     (void)user, (void)logits;
     *token = text[position];
     return position < TEXT;

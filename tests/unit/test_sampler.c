@@ -10,7 +10,7 @@
 #include "base/random.h"
 #include "engine/sampler.h"
 
-enum { SIZE = 301, DRAWS = 10000 };
+enum { SIZE = 301, PEAKS = WN_CEIL_DIV(SIZE, WN_PEAK_BLOCK), DRAWS = 10000 };
 
 static const winnow_sampling plain = {.temperature = 1, .top_p = 1, .repeat_penalty = 1, .seed = 5};
 
@@ -45,7 +45,7 @@ static void check_shares(const winnow_sampling *sampling, const float *logits, c
     expected_shares(sampling, masked, shares);
     wn_sampler *sampler = wn_sampler_new(sampling, SIZE, NULL);
     for (int position = 0; position < DRAWS; position++)
-        counts[wn_sampler_pick_among(sampler, logits, allowed, position)]++;
+        counts[wn_sampler_pick_among(sampler, (wn_logit_row){logits, NULL}, allowed, position)]++;
     wn_sampler_free(sampler);
     for (int i = 0; i < SIZE; i++) {
         double mean = shares[i] * DRAWS;
@@ -133,11 +133,47 @@ static void top_p_keeps_its_draws_on_a_large_vocabulary(void **state) {
 
 static void the_likeliest_is_the_first_of_equals(void **state) {
     (void)state;
-    float logits[SIZE] = {0};
-    assert_int_equal(wn_likeliest(logits, SIZE), 0);
+    float logits[SIZE] = {0}, peaks[PEAKS];
+    assert_int_equal(wn_likeliest((wn_logit_row){logits, NULL}, SIZE), 0);
     for (int i = SIZE - 1; i >= 0; i--) {
         logits[i] = 1;
-        assert_int_equal(wn_likeliest(logits, SIZE), i);
+        wn_find_peaks(logits, SIZE, peaks);
+        assert_int_equal(wn_likeliest((wn_logit_row){logits, NULL}, SIZE), i);
+        assert_int_equal(wn_likeliest((wn_logit_row){logits, peaks}, SIZE), i);
+    }
+}
+
+static void peaks_change_no_pick(void **state) {
+    (void)state;
+    static const uint64_t allowed[PEAKS] = {0x5555, 0, UINT64_MAX, 1, 0xff00};
+    float logits[SIZE], peaks[PEAKS];
+    for (int trial = 0; trial < 600; trial++) {
+        for (int i = 0; i < SIZE; i++) logits[i] = floorf(4 * wn_random_normal(trial, i)) / 2 - 3;
+        wn_find_peaks(logits, SIZE, peaks);
+        winnow_sampling sampling = plain;
+        sampling.top_k = (int[]){1, 20, 70, 0}[trial % 4], sampling.top_p = 0.9f;
+        sampling.presence_penalty = (float[]){0, 1.5f, -4}[trial % 3];
+        wn_sampler *sampler = wn_sampler_new(&sampling, SIZE, NULL);
+        for (int position = 0; position < 10; position++) {
+            const uint64_t *mask = trial % 5 ? NULL : allowed;
+            winnow_token token = wn_sampler_pick_among(sampler, (wn_logit_row){logits, NULL}, mask, position);
+            assert_int_equal(wn_sampler_pick_among(sampler, (wn_logit_row){logits, peaks}, mask, position), token);
+            wn_sampler_note(sampler, token, true);
+        }
+        wn_sampler_free(sampler);
+    }
+}
+
+static void peaks_show_any_logit_that_is_not_finite(void **state) {
+    (void)state;
+    float logits[SIZE] = {0}, peaks[PEAKS];
+    for (int i = 0; i < 3 * SIZE; i++) {
+        wn_find_peaks(logits, SIZE, peaks);
+        assert_true(wn_all_finite(peaks, PEAKS));
+        logits[i / 3] = (float[]){NAN, INFINITY, -INFINITY}[i % 3];
+        wn_find_peaks(logits, SIZE, peaks);
+        assert_false(wn_all_finite(peaks, PEAKS));
+        logits[i / 3] = -3e38f;
     }
 }
 
@@ -192,7 +228,7 @@ static void log_probabilities_are_the_models_own(void **state) {
     wn_sampler *sampler =
         wn_sampler_new(&(winnow_sampling){0.3f, .top_k = 2, .top_p = 1, .repeat_penalty = 2}, SIZE, NULL);
     wn_sampler_note(sampler, 5, true);
-    wn_sampler_pick_among(sampler, logits, (const uint64_t[]){1 << 5, 0, 0, 0, 0}, 0);
+    wn_sampler_pick_among(sampler, (wn_logit_row){logits, NULL}, (const uint64_t[]){1 << 5, 0, 0, 0, 0}, 0);
     wn_logprobs logprobs;
     wn_sampler_logprobs(sampler, logits, 5, 100, &logprobs);
     assert_true(fabs(logprobs.picked.value - (logits[5] - 500 - log(total))) < 1e-5);
@@ -236,6 +272,8 @@ int main(void) {
         cmocka_unit_test(a_draw_depends_on_seed_and_position_alone),
         cmocka_unit_test(top_p_keeps_its_draws_on_a_large_vocabulary),
         cmocka_unit_test(the_likeliest_is_the_first_of_equals),
+        cmocka_unit_test(peaks_change_no_pick),
+        cmocka_unit_test(peaks_show_any_logit_that_is_not_finite),
         cmocka_unit_test(penalties_count_what_they_should),
         cmocka_unit_test(banned_tokens_are_never_picked),
         cmocka_unit_test(log_probabilities_are_the_models_own),

@@ -7,13 +7,13 @@
 #include "engine/stages/stages.h"
 #include "engine/state.h"
 
-static void pick(wn_decoder *decoder, const float *logits, int position) {
-    decoder->finished = !decoder->choose(decoder->user, logits, (size_t)position, &decoder->next);
+static void pick(wn_decoder *decoder, wn_logit_row row, int position) {
+    decoder->finished = !decoder->choose(decoder->user, row, (size_t)position, &decoder->next);
     decoder->picked++;
 }
 
 void wn_decode_first(wn_decoder *decoder) {
-    pick(decoder, decoder->sequence->logits, decoder->sequence->length);
+    pick(decoder, (wn_logit_row){decoder->sequence->logits, NULL}, decoder->sequence->length);
 }
 
 /* Drafts stay in the page of the token before them, so that they never compete for memory. */
@@ -54,9 +54,9 @@ static void add_windows(wn_decoding *p, wn_pass_costs *costs) {
     for (int i = 0; i < p->count; i++) add_window(p, i, &proposals[i]);
 }
 
-/* A decode step's logits stay where they are until the next step. */
-static void find_logits(void *user, int row, const float *logits) {
-    ((wn_decoding *)user)->logits[row] = logits;
+/* The next pass can be refused for lack of room only where it needs a new page. */
+static bool keeps_logits(const wn_decoder *decoder, int length) {
+    return decoder->keeps_logits && (decoder->finished || length % WN_PAGE_TOKENS == 0);
 }
 
 static void sample_window(void *context, int index, int thread) {
@@ -64,17 +64,17 @@ static void sample_window(void *context, int index, int thread) {
     wn_decoding *p = context;
     wn_decoder *decoder = p->decoders[index];
     const wn_run *run = &p->runs[index];
-    const float *const *logits = p->logits + (run->tokens - p->tokens);
-    int kept = 0;
+    int first = (int)(run->tokens - p->tokens), kept = 0;
     do {
-        pick(decoder, logits[kept], run->sequence->length + kept + 1);
+        pick(decoder, wn_batch_logits(p->engine, first + kept), run->sequence->length + kept + 1);
         kept++;
     } while (kept < run->count && !decoder->finished && decoder->next == run->tokens[kept]);
     p->kept[index] = kept;
     decoder->drafted += (size_t)run->count - 1;
     decoder->accepted += (size_t)kept - 1;
-    if (decoder->keeps_logits)
-        memcpy(run->sequence->logits, logits[kept - 1], (size_t)p->engine->network->vocabulary * sizeof **logits);
+    if (keeps_logits(decoder, run->sequence->length + kept))
+        memcpy(run->sequence->logits, wn_batch_logits(p->engine, first + kept - 1).logits,
+               (size_t)p->engine->network->vocabulary * sizeof(float));
 }
 
 static void close_window(const wn_decoding *p, int index) {
@@ -86,7 +86,7 @@ static void close_window(const wn_decoding *p, int index) {
     wn_stages_order_commit(run, kept);
     wn_sequence_commit(run->sequence, run->sequence->length + kept,
                        kept < run->count ? run->saves[kept - 1] : WN_NO_STATE);
-    run->sequence->has_logits = p->decoders[index]->keeps_logits;
+    run->sequence->has_logits = keeps_logits(p->decoders[index], run->sequence->length);
 }
 
 void wn_decode_begin(wn_decoding *p) {
@@ -97,12 +97,7 @@ void wn_decode_begin(wn_decoding *p) {
 
 bool wn_decode_end(wn_decoding *p, winnow_error *error) {
     int count = p->count;
-    wn_batch batch = {.kind = WN_STEP_DECODE,
-                      .runs = p->runs,
-                      .run_count = count,
-                      .logit_rows = p->rows,
-                      .on_logits = find_logits,
-                      .user = p};
+    wn_batch batch = {.kind = WN_STEP_DECODE, .runs = p->runs, .run_count = count, .logit_rows = p->rows};
     bool ok = wn_batch_run(p->engine, &batch, error);
     if (ok) {
         wn_pass_costs_note(p->costs, count, p->rows - count, wn_seconds() - p->started);

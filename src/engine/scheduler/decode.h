@@ -9,7 +9,7 @@
 
 /* Picks the token at `position`, and says whether another is wanted. A pass of several sequences calls this from
  * several threads, one for each. */
-typedef bool wn_choose_fn(void *user, const float *logits, size_t position, winnow_token *token);
+typedef bool wn_choose_fn(void *user, wn_logit_row row, size_t position, winnow_token *token);
 
 /* A token joins the sequence only when another is wanted, so the last that was picked is never in it. */
 typedef struct wn_decoder {
@@ -17,7 +17,7 @@ typedef struct wn_decoder {
     wn_choose_fn *choose;
     void *user;
     wn_drafter *drafter; /* NULL for no drafts, not even from the model's own head */
-    bool keeps_logits;   /* for winnow_sequence_logits, at the cost of a copy */
+    bool keeps_logits;   /* for winnow_sequence_logits, after any pass that may be its last */
 
     winnow_token next;
     bool finished;
@@ -46,7 +46,6 @@ typedef struct wn_decoding {
     int kept[WN_DECODE_ROWS]; /* of each run's rows */
     winnow_token tokens[WN_DECODE_ROWS];
     int saves[WN_DECODE_ROWS];
-    const float *logits[WN_DECODE_ROWS];
 } wn_decoding;
 
 void wn_decode_begin(wn_decoding *p);
