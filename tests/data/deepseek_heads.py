@@ -64,11 +64,29 @@ def dspark_file(targets=TARGETS):
 # ---- A layer ----
 
 
+class Ties:
+    """Counts the router's near ties, and lets the one of number `flipped` go the other way."""
+
+    NEAR = 0.02  # of scores that are about 1
+
+    def __init__(self, flipped=None):
+        self.flipped, self.count = flipped, 0
+
+    def choose(self, scores):
+        order, used = np.argsort(-scores), tiny.EXPERTS_USED
+        for row, ranked in zip(scores, order, strict=True):
+            if row[ranked[used - 1]] - row[ranked[used]] < self.NEAR:
+                if self.count == self.flipped:
+                    ranked[[used - 1, used]] = ranked[[used, used - 1]]
+                self.count += 1
+        return np.argsort(order) < used
+
+
 class Part:
     """The tensors under one prefix, as attributes."""
 
-    def __init__(self, model, prefix, rounded=False):
-        self.tensors, self.prefix, self.rounded = model.tensors, prefix, rounded
+    def __init__(self, model, prefix, rounded=False, ties=None):
+        self.tensors, self.prefix, self.rounded, self.ties = model.tensors, prefix, rounded, ties or Ties()
 
     def __getattr__(self, stem):
         name = self.prefix + stem
@@ -133,7 +151,7 @@ def expert(x, gate, up, down):
 
 def experts(part, x):
     scores = np.sqrt(np.logaddexp(0, x @ part.ffn_gate_inp.T))
-    shares = scores * (np.argsort(np.argsort(-(scores + part.exp_probs_b))) < tiny.EXPERTS_USED)
+    shares = scores * part.ties.choose(scores + part.exp_probs_b)
     shares *= EXPERT_SCALE / shares.sum(1, keepdims=True)
     routed = zip(shares.T, part.ffn_gate_exps, part.ffn_up_exps, part.ffn_down_exps, strict=True)
     shared = expert(x, part.ffn_gate_shexp, part.ffn_up_shexp, part.ffn_down_shexp)
@@ -170,11 +188,11 @@ class Trunk:
         return norm(collapse(residual, mixes(part, "hc_head", residual)), part.norm) @ self.ends.output.T
 
 
-def mtp(head, trunk, tokens, first_cell=False):
+def mtp(head, trunk, tokens, first_cell=False, ties=None):
     """The logits after each of `tokens`, which follow the trunk's. Cell t has the residual at t and token t + 1.
 
     `first_cell` is no part of the definition: it adds a cell before the others, with token 0 and zeros."""
-    part, residuals, ids, logits = Part(head, "mtp.0.", trunk.rounded), trunk.residuals[-1], trunk.ids[1:], []
+    part, residuals, ids, logits = Part(head, "mtp.0.", trunk.rounded, ties), trunk.residuals[-1], trunk.ids[1:], []
     if first_cell:
         residuals, ids = np.concatenate([0 * residuals[:1], residuals]), trunk.ids
     for count in range(1, len(tokens) + 1):
@@ -186,9 +204,9 @@ def mtp(head, trunk, tokens, first_cell=False):
     return np.array(logits)
 
 
-def dspark(head, trunk, tokens, causal=False):
+def dspark(head, trunk, tokens, causal=False, ties=None):
     """The same. Only the first of `tokens` enters the stages. `causal` is no part of the definition."""
-    stages, length = [Part(head, f"mtp.{stage}.", trunk.rounded) for stage in range(STAGES)], len(trunk.ids)
+    stages, length = [Part(head, f"mtp.{stage}.", trunk.rounded, ties) for stage in range(STAGES)], len(trunk.ids)
     means = np.hstack([trunk.residuals[target].mean(axis=1) for target in head.keys["dspark.target_layer_ids"]])
     window = np.arange(length)[-WINDOW:]
     given = norm(means @ stages[0].main_proj.T, stages[0].main_norm)[window]

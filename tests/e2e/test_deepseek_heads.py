@@ -93,11 +93,20 @@ def test_fewer_candidates_keep_their_logits(drafts, kind):
     assert_precise(logits, np.array([expected(kind), expected(kind, 71)])[..., :256])
 
 
+def nearest_expected(logits, kind, length, rounded):
+    """Narrow arithmetic may settle one of the head's near ties the other way, which changes the drafts after it."""
+    ties = twin.Ties()
+    outcomes = [expected(kind, length, rounded=rounded, ties=ties)]
+    outcomes += [expected(kind, length, rounded=rounded, ties=twin.Ties(tie)) for tie in range(ties.count)]
+    return min(outcomes, key=lambda outcome: row_errors(logits, outcome).sum())
+
+
 def check_fast(drafts, kind, device, plain_bounds, rounded_bounds):
     lengths = [LENGTH, 71]
     for rounded, switches, bounds in [(False, [PLAIN], plain_bounds), (True, [], rounded_bounds)]:
-        wanted = np.array([expected(kind, length, rounded=rounded) for length in lengths])
-        assert_within(drafts(HEADS[kind](), device, *switches, lengths=lengths), wanted, bounds)
+        logits = drafts(HEADS[kind](), device, *switches, lengths=lengths)
+        wanted = [nearest_expected(own, kind, length, rounded) for own, length in zip(logits, lengths, strict=True)]
+        assert_within(logits, np.array(wanted), bounds)
 
 
 @both_heads
