@@ -7,7 +7,7 @@
 /* What the kernels reach, on a CPU and on a GPU alike: shares of the ceilings, and a layer's latency. */
 #define SHARE_OF_FLOPS 0.35
 #define SHARE_OF_BANDWIDTH 0.7
-#define LAYER_SECONDS 60e-6
+#define LAYER_SECONDS 30e-6
 
 /* Of a token's experts, for a cache with this share of them all. Fitted to both families' published figures. */
 static double miss_rate(double share) {
