@@ -48,7 +48,8 @@ static bool read_prompts(passes *p, int length, winnow_error *error) {
     for (int i = 0; i < WN_DECODE_ROWS && p->sequences[i]; i++) winnow_sequence_clear(p->sequences[i]);
     for (int i = 0; ok && i < p->shape.sequences; i++) {
         draw_tokens(p, prompt, length);
-        ok = winnow_sequence_read(p->sequences[i], prompt, length, cli_monitor(), error);
+        if (!p->sequences[i]) p->sequences[i] = winnow_sequence_new(p->model, error);
+        ok = p->sequences[i] && winnow_sequence_read(p->sequences[i], prompt, length, cli_monitor(), error);
     }
     while (ok && wn_experts_tend(p->model->engine)) continue;
     free(prompt);
@@ -72,20 +73,17 @@ static bool run_pass(passes *p, winnow_error *error) {
         return WN_FAIL(error, WINNOW_ERROR_MEMORY, "a pass of %dx%d needs %d spare states, and the plan has %d",
                        p->shape.sequences, each, rows - p->shape.sequences, engine->free_states.count);
     draw_tokens(p, tokens, rows);
-    for (int row = 0; row < rows; row++) {
-        winnow_sequence *sequence = p->sequences[row / each];
-        if (row % each == 0) runs[row / each] = (wn_run){sequence, tokens + row, each, saves + row};
-        saves[row] = row % each == each - 1 ? sequence->state : wn_state_take(engine);
+    for (int i = 0; i < p->shape.sequences; i++) {
+        int *own = saves + i * each;
+        runs[i] = (wn_run){p->sequences[i], tokens + i * each, each, own};
+        for (int row = 0; row < each; row++) own[row] = row < each - 1 ? wn_state_take(engine) : p->sequences[i]->state;
     }
     wn_batch batch = {WN_STEP_DECODE, runs, p->shape.sequences, .logit_rows = rows};
     bool ok = wn_batch_run(engine, &batch, error);
     if (ok) wn_pool_run(engine->pool, p->shape.sequences, pick_window, p);
-    for (int row = 0; row < rows; row++) {
-        winnow_sequence *sequence = p->sequences[row / each];
-        if (row % each < each - 1)
-            wn_state_give_back(engine, saves[row]);
-        else if (ok)
-            wn_sequence_commit(sequence, sequence->length + each, WN_NO_STATE);
+    for (int i = 0; i < p->shape.sequences; i++) {
+        for (int row = 0; row < each - 1; row++) wn_state_give_back(engine, saves[i * each + row]);
+        if (ok) wn_sequence_commit(p->sequences[i], p->sequences[i]->length + each, WN_NO_STATE);
     }
     return ok;
 }
@@ -140,15 +138,11 @@ int cli_bench_passes(const cli_model_flags *flags, const cli_workload *workload,
     winnow_error error;
     passes p = {.model = winnow_model_open(flags->name, &options, cli_monitor(), &error)};
     bool ok = p.model != NULL;
-    for (int i = 0; ok && i < options.sequences; i++) {
-        p.sequences[i] = winnow_sequence_new(p.model, &error);
-        ok = p.sequences[i] != NULL;
-    }
     for (int i = 0; ok && i < workload->count * count; i++) {
         p.shape = list[i % count];
         ok = time_shape(&p, workload->prompts[i / count], workload->generated, json, &error);
     }
-    for (int i = 0; i < options.sequences; i++) winnow_sequence_free(p.sequences[i]);
+    for (int i = 0; i < WN_DECODE_ROWS; i++) winnow_sequence_free(p.sequences[i]);
     winnow_model_close(p.model);
     return ok ? CLI_OK : cli_fail(&error);
 }
