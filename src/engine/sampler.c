@@ -152,15 +152,16 @@ static void mask_block(float *scores, uint64_t allowed) {
         for (uint64_t barred = ~allowed; barred; barred &= barred - 1) scores[__builtin_ctzll(barred)] = -INFINITY;
 }
 
-/* The logits themselves, or a copy in `weights` if any score differs. */
-static const float *score_all(wn_sampler *sampler, const float *logits) {
-    if (!sampler->adjusted_count && !sampler->allowed) return logits;
+/* The row itself, or a copy in `weights`, with no peaks, if any score differs. */
+static wn_logit_row score_all(wn_sampler *sampler, wn_logit_row row) {
+    if (!sampler->adjusted_count && !sampler->allowed) return row;
+    const float *logits = row.logits;
     float *scores = memcpy(sampler->weights, logits, (size_t)sampler->count * sizeof *logits);
     for (int start = 0; sampler->allowed && start < sampler->count; start += BLOCK)
         mask_block(scores + start, sampler->allowed[start / BLOCK]);
     for (int i = 0; i < sampler->adjusted_count; i++)
         scores[sampler->adjusted[i]] = score_of(sampler, logits, sampler->adjusted[i]);
-    return scores;
+    return (wn_logit_row){scores, NULL};
 }
 
 /* ---- Top-k ---- */
@@ -376,19 +377,27 @@ static int draw(const float *weights, int count, double uniform) {
     return chosen;
 }
 
-/* With no filter, only each block's best needs a weight. Propose a block by that weight and a token of it uniformly,
- * and accept the token by its share of that best. This is exact, and takes at most BLOCK tries on average. */
-static winnow_token draw_unfiltered(wn_sampler *sampler, const float *scores, uint64_t seed) {
-    int count = sampler->count, blocks = WN_CEIL_DIV(count, BLOCK);
-    float *bests = sampler->block_bests, *weights = sampler->block_weights, tail[BLOCK];
+/* Unlike peaks, these allow for scores of -INFINITY. */
+static const float *find_block_bests(wn_sampler *sampler, const float *scores) {
+    int count = sampler->count;
+    float *bests = sampler->block_bests, tail[BLOCK];
     for (int block = 0; block < count / BLOCK; block++) bests[block] = wn_block_best(scores + block * BLOCK);
     if (count % BLOCK) {
         memcpy(tail, scores + count - count % BLOCK, (size_t)(count % BLOCK) * sizeof *tail);
         pad(tail, count % BLOCK, -INFINITY);
-        bests[blocks - 1] = wn_block_best(tail);
+        bests[count / BLOCK] = wn_block_best(tail);
     }
+    return bests;
+}
+
+/* With no filter, only each block's best needs a weight. Propose a block by that weight and a token of it uniformly,
+ * and accept the token by its share of that best. This is exact, and takes at most BLOCK tries on average. */
+static winnow_token draw_unfiltered(wn_sampler *sampler, wn_logit_row row, uint64_t seed) {
+    int count = sampler->count, blocks = WN_CEIL_DIV(count, BLOCK);
+    const float *scores = row.logits, *bests = row.peaks ? row.peaks : find_block_bests(sampler, scores);
+    float *weights = sampler->block_weights;
     float best = bests[wn_likeliest((wn_logit_row){bests, NULL}, blocks)], temperature = sampler->settings.temperature;
-    if (!isfinite(best)) return wn_likeliest((wn_logit_row){scores, NULL}, count);
+    if (!isfinite(best)) return wn_likeliest(row, count);
     weigh(bests, weights, blocks, best, temperature);
     for (uint64_t index = 0;; index += 3) {
         int block = draw(weights, blocks, wn_random_uniform(seed, index));
@@ -400,7 +409,6 @@ static winnow_token draw_unfiltered(wn_sampler *sampler, const float *scores, ui
 }
 
 winnow_token wn_sampler_pick_among(wn_sampler *sampler, wn_logit_row row, const uint64_t *allowed, size_t position) {
-    const float *logits = row.logits;
     sampler->allowed = allowed;
     const winnow_sampling *settings = &sampler->settings;
     bool greedy = settings->temperature < COLDEST;
@@ -408,11 +416,10 @@ winnow_token wn_sampler_pick_among(wn_sampler *sampler, wn_logit_row row, const 
     bool rewards = settings->presence_penalty < 0 || settings->frequency_penalty < 0 || settings->repeat_penalty < 1;
     int count = greedy ? 1 : limited ? settings->top_k : sampler->count;
     if (!limited && settings->top_p == 1 && settings->min_p == 0)
-        return draw_unfiltered(sampler, score_all(sampler, logits), wn_random(settings->seed, position));
+        return draw_unfiltered(sampler, score_all(sampler, row), wn_random(settings->seed, position));
     bool lazy = limited && !rewards;
-    const float *scores = lazy ? logits : score_all(sampler, logits);
-    select_best(lazy ? sampler : NULL, (wn_logit_row){scores, scores == logits ? row.peaks : NULL}, sampler->count,
-                sampler->heap, limited ? count : 1);
+    wn_logit_row scores = lazy ? row : score_all(sampler, row);
+    select_best(lazy ? sampler : NULL, scores, sampler->count, sampler->heap, limited ? count : 1);
     candidate best = sampler->heap[0];
     if (greedy || !isfinite(best.score)) return best.token;
 
@@ -421,7 +428,7 @@ winnow_token wn_sampler_pick_among(wn_sampler *sampler, wn_logit_row row, const 
         sampler->tokens[i] = sampler->heap[i].token;
     }
     double total =
-        weigh(limited ? sampler->weights : scores, sampler->weights, count, best.score, settings->temperature);
+        weigh(limited ? sampler->weights : scores.logits, sampler->weights, count, best.score, settings->temperature);
     count = truncate_weights(sampler, limited ? sampler->tokens : NULL, count, total);
     return sampler->tokens[draw(sampler->weights, count, wn_random_uniform(settings->seed, position))];
 }

@@ -147,11 +147,11 @@ static void peaks_change_no_pick(void **state) {
     (void)state;
     static const uint64_t allowed[PEAKS] = {0x5555, 0, UINT64_MAX, 1, 0xff00};
     float logits[SIZE], peaks[PEAKS];
-    for (int trial = 0; trial < 600; trial++) {
+    for (int trial = 0; trial < 1200; trial++) {
         for (int i = 0; i < SIZE; i++) logits[i] = floorf(4 * wn_random_normal(trial, i)) / 2 - 3;
         wn_find_peaks(logits, SIZE, peaks);
         winnow_sampling sampling = plain;
-        sampling.top_k = (int[]){1, 20, 70, 0}[trial % 4], sampling.top_p = 0.9f;
+        sampling.top_k = (int[]){1, 20, 70, 0}[trial % 4], sampling.top_p = trial < 600 ? 0.9f : 1;
         sampling.presence_penalty = (float[]){0, 1.5f, -4}[trial % 3];
         wn_sampler *sampler = wn_sampler_new(&sampling, SIZE, NULL);
         for (int position = 0; position < 10; position++) {
