@@ -56,7 +56,7 @@ static void check_tier(const wn_tier *tier) {
         in_state[slot->state]++;
         assert_true(occupied ? tier->slot_of[slot->expert] == slot : slot->expert == WN_NO_EXPERT);
         assert_true((slot->state == WN_SLOT_BORROWED) == (slot->loans > 0));
-        assert_true(slot->state == WN_SLOT_FILLING || wn_reads_done(&slot->reads));
+        assert_true(slot->state == WN_SLOT_FILLING || wn_slot_is_read(slot));
     }
     for (int expert = 0; expert < tier->experts; expert++) mapped += tier->slot_of[expert] != NULL;
     assert_int_equal(mapped, in_state[WN_SLOT_FILLING] + in_state[WN_SLOT_RESIDENT]);

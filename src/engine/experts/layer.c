@@ -4,8 +4,8 @@
 
 #include "engine/experts/parts.h"
 
-/* A wave takes the host about this long to launch, so hits get their own only if the misses take longer. */
-#define WAVE_SECONDS 20e-6
+/* The host takes about this long to launch two waves, so hits get their own only if the misses take longer. */
+#define TWO_WAVES_SECONDS 65e-6
 
 static bool shares_with_cpu(const wn_experts *cache, const wn_step *step) {
     return cache->cpu_share && step->kind == WN_STEP_DECODE;
@@ -160,7 +160,7 @@ static bool hits_go_first(const wn_experts *cache, int size) {
     if (!job->hits || !(misses + job->cpu_count)) return false;
     return job->cpu_count || job->from_disk || job->count > size ||
            misses * (double)wn_expert_bytes(cache->store.network, job->layer) >
-               WAVE_SECONDS * wn_experts_link_rate(cache);
+               TWO_WAVES_SECONDS * wn_experts_link_rate(cache);
 }
 
 /* Returns where the last wave starts. */

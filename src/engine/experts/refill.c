@@ -35,7 +35,7 @@ int wn_refill_upload(wn_experts *cache, int most) {
         int expert = refill->ranking[refill->next_upload].expert;
         const wn_slot *in_ram = store->ram.slot_of[expert];
         if (store->device.slot_of[expert] || !in_ram) continue;
-        if (!wn_reads_done(&in_ram->reads)) break;
+        if (!wn_slot_is_read(in_ram)) break;
         if (wn_store_ready(store, &store->ram, expert)) begun += wn_store_prefetch(store, expert, -INFINITY);
     }
     return begun;
@@ -64,7 +64,7 @@ bool wn_refill_read(wn_experts *cache) {
     start_reads(store, &cache->refill);
     const wn_tier *tier = wn_store_lowest(store);
     for (const wn_slot *slot = tier->slots; slot < tier->slots + tier->count; slot++) {
-        if (!wn_reads_done(&slot->reads)) return true;
+        if (!wn_slot_is_read(slot)) return true;
     }
     return false;
 }

@@ -76,7 +76,9 @@ void wn_store_expect(wn_store *store, int expert, bool expected) {
 
 static void drop(wn_store *store, wn_tier *tier, wn_slot *slot) {
     int expert = slot->expert;
-    if (slot->state == WN_SLOT_FILLING && tier == wn_store_lowest(store)) wn_reader_cancel(store->reader, &slot->reads);
+    bool reading = slot->state == WN_SLOT_FILLING && tier == wn_store_lowest(store);
+    for (int matrix = WN_EXPERT_MATRICES - 1; reading && matrix >= 0; matrix--)
+        wn_reader_cancel(store->reader, &slot->reads[matrix]);
     wn_tier_empty(tier, slot);
     if (tier == &store->device && store->places) store->places[expert] = 0;
     wn_store_rank(store, expert);
@@ -104,14 +106,14 @@ static wn_slot *claim_ram(wn_store *store, int expert, double limit) {
 }
 
 /* Between the two tiers, either way. Ops and the opposite lane may still be using either slot. */
-static void transfer(wn_store *store, wn_lane_id lane, wn_slot *to, wn_slot *from) {
+static void transfer(wn_store *store, wn_lane_id lane, wn_slot *to, wn_slot *from, size_t start, size_t bytes) {
     wn_traffic *traffic = &store->traffic;
     for (wn_lane_id other = 0; other < WN_LANES; other++) {
         wn_traffic_follow(traffic, lane, other, to->used[other]);
         if (other != WN_LANE_OPS) wn_traffic_follow(traffic, lane, other, from->used[other]);
     }
-    size_t bytes = bytes_of(store, to->expert);
-    traffic->backend->link.transfer(traffic->backend, lane, to->memory, from->memory, bytes);
+    traffic->backend->link.transfer(traffic->backend, lane, wn_ref_at(to->memory, start),
+                                    wn_ref_at(from->memory, start), bytes);
     to->used[lane] = from->used[lane] = wn_traffic_draw(traffic, lane);
     *(lane == WN_LANE_IN ? &store->moved.uploaded : &store->moved.spilled) += bytes;
 }
@@ -122,7 +124,7 @@ static void evict(wn_store *store, wn_slot *slot) {
     bool wanted = wn_store_has_link(store) && !store->ram.slot_of[expert];
     wn_slot *refuge = wanted ? claim_ram(store, expert, worth_of(store, expert)) : NULL;
     if (refuge) {
-        transfer(store, WN_LANE_OUT, refuge, slot);
+        transfer(store, WN_LANE_OUT, refuge, slot, 0, bytes_of(store, expert));
         offer(store, &store->ram, refuge);
     }
     drop(store, &store->device, slot);
@@ -149,19 +151,29 @@ bool wn_store_read(wn_store *store, int expert, double limit, bool urgent) {
     uint8_t *to = slot->memory.buffer->host + slot->memory.offset;
     for (int matrix = 0; matrix < WN_EXPERT_MATRICES; matrix++) {
         wn_slice slice = wn_expert_slice(network, layer, expert % network->experts, matrix);
-        wn_reader_add(store->reader, &slot->reads, slice.tensor, slice.first, slice.rows,
+        wn_reader_add(store->reader, &slot->reads[matrix], slice.tensor, slice.first, slice.rows,
                       to + offset_in_slot(network, layer, matrix), urgent);
     }
     offer(store, wn_store_lowest(store), slot);
     return true;
 }
 
-/* Waits for the disk, but not for the link. A slot whose read failed is emptied, so that the next try starts afresh. */
+static void hurry(wn_store *store, wn_slot *slot) {
+    for (int matrix = 0; matrix < WN_EXPERT_MATRICES; matrix++) wn_reader_hurry(store->reader, &slot->reads[matrix]);
+}
+
+/* A slot whose read failed is emptied, so that the next try starts afresh. */
+static bool await_matrix(wn_store *store, wn_slot *slot, int matrix, winnow_error *error) {
+    if (wn_reader_wait(store->reader, &slot->reads[matrix], error)) return true;
+    drop(store, wn_store_lowest(store), slot);
+    return false;
+}
+
+/* Waits for the disk, but not for the link. */
 static bool settle(wn_store *store, wn_tier *tier, wn_slot *slot, winnow_error *error) {
     if (slot->state == WN_SLOT_RESIDENT) return true;
-    if (tier == wn_store_lowest(store) && !wn_reader_wait(store->reader, &slot->reads, error)) {
-        drop(store, tier, slot);
-        return false;
+    for (int matrix = 0; tier == wn_store_lowest(store) && matrix < WN_EXPERT_MATRICES; matrix++) {
+        if (!await_matrix(store, slot, matrix, error)) return false;
     }
     wn_lane_id inflow = tier == &store->ram ? WN_LANE_OUT : WN_LANE_IN;
     if (wn_traffic_passed(&store->traffic, inflow, slot->used[inflow])) wn_tier_filled(tier, slot);
@@ -170,28 +182,59 @@ static bool settle(wn_store *store, wn_tier *tier, wn_slot *slot, winnow_error *
 
 wn_slot *wn_store_ready(wn_store *store, wn_tier *tier, int expert) {
     wn_slot *slot = tier->slot_of[expert];
-    bool sound = slot && wn_reads_done(&slot->reads) && settle(store, tier, slot, NULL);
+    bool sound = slot && wn_slot_is_read(slot) && settle(store, tier, slot, NULL);
     return sound && slot->state == WN_SLOT_RESIDENT ? slot : NULL;
 }
 
-static bool upload(wn_store *store, wn_slot *source, double limit) {
+/* The device's slot for an expert in RAM, or NULL. */
+static wn_slot *claim_for(wn_store *store, wn_slot *source, double limit) {
     bool held = source->held;
     source->held = true; /* or the evicted expert might take its place */
     wn_slot *slot = claim_device(store, source->expert, limit);
-    if (slot) {
-        transfer(store, WN_LANE_IN, slot, source);
-        offer(store, &store->device, slot);
-    }
     if (!held) offer(store, &store->ram, source);
-    return slot != NULL;
+    return slot;
+}
+
+static bool upload(wn_store *store, wn_slot *source, double limit) {
+    wn_slot *slot = claim_for(store, source, limit);
+    if (!slot) return false;
+    transfer(store, WN_LANE_IN, slot, source, 0, bytes_of(store, slot->expert));
+    slot->held = false;
+    wn_store_rank(store, slot->expert);
+    return true;
+}
+
+/* Each matrix crosses the link while the disk reads the next. */
+static bool upload_as_read(wn_store *store, wn_slot *source, winnow_error *error) {
+    const wn_expert_matrix *matrices = store->network->expert_matrices[source->expert / store->network->experts];
+    wn_slot *slot = claim_for(store, source, INFINITY);
+    size_t start = 0;
+    for (int matrix = 0; matrix < WN_EXPERT_MATRICES; start += room_for(&matrices[matrix++])) {
+        if (!await_matrix(store, source, matrix, error)) {
+            drop(store, &store->device, slot);
+            return false;
+        }
+        transfer(store, WN_LANE_IN, slot, source, start, room_for(&matrices[matrix]));
+    }
+    slot->held = false;
+    wn_store_rank(store, slot->expert);
+    return settle(store, &store->ram, source, error);
+}
+
+/* From the lowest tier's slot to the device, waiting for the disk if need be. */
+static bool bring(wn_store *store, wn_slot *slot, winnow_error *error) {
+    hurry(store, slot);
+    if (!wn_store_has_link(store)) return settle(store, &store->device, slot, error);
+    if (!wn_slot_is_read(slot)) return upload_as_read(store, slot, error);
+    return settle(store, &store->ram, slot, error) && upload(store, slot, INFINITY);
 }
 
 bool wn_store_prefetch(wn_store *store, int expert, double limit) {
     if (wn_store_has_link(store) && store->device.slot_of[expert]) return true;
     wn_tier *tier = wn_store_lowest(store);
     wn_slot *slot = tier->slot_of[expert];
-    if (slot && !wn_reads_done(&slot->reads)) {
-        wn_reader_hurry(store->reader, &slot->reads);
+    if (slot && !wn_slot_is_read(slot)) {
+        hurry(store, slot);
         return true;
     }
     if (!slot || !settle(store, tier, slot, NULL)) return wn_store_read(store, expert, limit, true);
@@ -203,11 +246,10 @@ wn_slot *wn_store_demand(wn_store *store, int expert) {
     if (tier == &store->device || !store->device.slot_of[expert]) {
         if (!tier->slot_of[expert]) wn_store_read(store, expert, INFINITY, true);
         winnow_error error;
-        if (!settle(store, tier, tier->slot_of[expert], &error)) {
+        if (!bring(store, tier->slot_of[expert], &error)) {
             wn_backend_fail(store->traffic.backend, error.status, "%s", error.message);
             return NULL;
         }
-        if (tier == &store->ram) upload(store, tier->slot_of[expert], INFINITY);
     }
     store->device.slot_of[expert]->held = true;
     return store->device.slot_of[expert];

@@ -6,6 +6,7 @@
 #include "engine/experts/ram_shape.h"
 #include "engine/experts/traffic.h"
 #include "format/reader.h"
+#include "model/network.h"
 
 /* Experts are numbered layer * experts + expert. */
 #define WN_NO_EXPERT (-1)
@@ -34,8 +35,14 @@ typedef struct wn_slot {
 
     wn_ref memory;
     wn_ticket used[WN_LANES]; /* each lane's last work on the memory, whatever the state */
-    wn_reads reads;
+    wn_reads reads[WN_EXPERT_MATRICES];
 } wn_slot;
+
+static inline bool wn_slot_is_read(const wn_slot *slot) {
+    bool done = true;
+    for (int matrix = 0; matrix < WN_EXPERT_MATRICES; matrix++) done = done && wn_reads_done(&slot->reads[matrix]);
+    return done;
+}
 
 /* A binary heap. */
 typedef struct wn_slot_queue {
