@@ -98,16 +98,7 @@ WN_DEVICE void write_block_keys(wn_rows rows, const wn_history &history, const w
     wn_await_inputs();
 }
 
-/* With one warp, which waits for the kernel's inputs if the row saves. */
-WN_DEVICE void save_history(const wn_history &history, wn_row at, int row) {
-    if (!at.save) return;
-    wn_await_inputs();
-    for (int channel = 4 * wn_lane(); channel < history.width; channel += WN_HISTORY_STRIP)
-        wn_save_channels(history, at, row, channel);
-}
-
-/* A block for each run of a decode step. One warp writes the keys and the others the checkpoints, all of which read the
- * history before the last row overwrites it. */
+/* A block for each run of a decode step. One warp writes the keys, and reads the history before any overwrites it. */
 WN_DEVICE void extend_index(wn_rows rows, const index_job &job) {
     int first = blockIdx.x, block = job.index.block;
     if (first >= rows.count || rows.table[first].behind) return;
@@ -118,11 +109,10 @@ WN_DEVICE void extend_index(wn_rows rows, const index_job &job) {
     if (wn_warp() == WARPS - 1) {
         for (int row = last - (at.position + 1) % block; row >= first; row -= block)
             write_block_key(rows, row, job.history, job.prep, job.index);
-    } else {
-        for (int row = first + wn_warp(); row < last; row += WARPS - 1) save_history(job.history, rows.table[row], row);
     }
     __syncthreads();
-    if (wn_warp() == 0) save_history(job.history, at, last);
+    for (int strip = wn_warp(); strip < wn_history_strips(job.history); strip += WARPS)
+        wn_save_strip(job.history, rows, first, strip);
     wn_await_inputs();
 }
 

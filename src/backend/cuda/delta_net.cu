@@ -3,18 +3,17 @@
 
 /* ---- Row by row ----
  *
- * A matrix's columns are independent, so a block keeps 32 of them in registers for a whole run. Each of its
- * threads holds four columns of every 32nd line and convolves one channel of q or k. One warp also convolves v, another
- * makes the gates, and a third writes the readout. Inputs are convolved a few rows at a time, so that a row itself
- * takes one barrier. */
+ * A matrix's columns are independent, so a block keeps 32 of them in registers for a whole run. Each of its threads
+ * holds four columns of eight lines, and convolves one channel of q and of k. One warp also convolves v, another makes
+ * the gates, and a third writes the readout. Inputs are convolved a few rows at a time, so that a row itself takes one
+ * barrier. */
 
 enum {
     COLUMNS = 32,
     QUADS = COLUMNS / 4,
-    HOLDERS = 2 * WN_MAX_DELTA_DIM,
+    HOLDERS = WN_MAX_DELTA_DIM,
     HOLDER_WARPS = HOLDERS / WN_WARP,
-    LINES_APART = HOLDERS / QUADS,
-    LINES = WN_MAX_DELTA_DIM / LINES_APART,
+    LINES = WN_MAX_DELTA_DIM * QUADS / HOLDERS,
     MOST_BATCH = 4,
     USUAL_TAPS = 4,
     VALUE_WARP = 0,
@@ -22,16 +21,16 @@ enum {
     READOUT_WARP = 2,
 };
 
-/* One row after the convolution: a value from each thread. q and k are not yet of unit length. */
+/* One row after the convolution. q and k are not yet of unit length, and end with zeros. */
 struct alignas(16) row_inputs {
-    float values[HOLDERS + COLUMNS];
+    float q[HOLDERS], k[HOLDERS], v[COLUMNS];
     float decay, beta;
 };
 
-/* Each warp's part of a row's sums over lines, from the matrix as it was before the row. */
+/* Each warp's part of S^T k and S^T q, from the matrix as it was before the row. */
 struct row_sums {
-    float4 recalled[HOLDER_WARPS][QUADS], read[HOLDER_WARPS][QUADS]; /* S^T k and S^T q */
-    float4 dots[HOLDER_WARPS];                                       /* q . q, k . k and q . k */
+    float4 recalled[HOLDER_WARPS][QUADS], read[HOLDER_WARPS][QUADS];
+    float4 dots[HOLDER_WARPS]; /* and of q . q, k . k and q . k */
 };
 
 /* One channel's convolution. Both count backwards, from the newest tap and from the row before the batch. */
@@ -41,9 +40,9 @@ WN_DEVICE int value_channel(const wn_delta &delta, int head) {
     return (2 * delta.key_heads + head) * delta.dim + blockIdx.x * COLUMNS + wn_lane();
 }
 
-WN_DEVICE int key_channel(const wn_delta &delta, int head) {
-    int part = threadIdx.x / WN_MAX_DELTA_DIM, i = threadIdx.x % WN_MAX_DELTA_DIM;
-    return (part * delta.key_heads + head % delta.key_heads) * delta.dim + min(i, delta.dim - 1);
+/* k's lies key_heads * dim further on. */
+WN_DEVICE int query_channel(const wn_delta &delta, int head) {
+    return head % delta.key_heads * delta.dim + min((int)threadIdx.x, delta.dim - 1);
 }
 
 template <int PAST> WN_DEVICE window<PAST> open_window(const wn_delta &delta, wn_address state, int channel) {
@@ -69,23 +68,26 @@ template <int PAST> WN_DEVICE float convolve(window<PAST> &open, float x, int de
     return wn_silu(fmaf(open.weights[0], x, sum));
 }
 
-WN_DEVICE int held_line(int i) {
-    return threadIdx.x / QUADS + i * LINES_APART;
+WN_DEVICE int first_line(void) {
+    return threadIdx.x / QUADS * LINES;
 }
 
 WN_DEVICE int first_column(void) {
     return blockIdx.x * COLUMNS + 4 * (threadIdx.x % QUADS);
 }
 
-WN_DEVICE void sum_lines(const row_inputs &row, const float4 held[LINES], int dim, float k[LINES], row_sums &sums) {
+/* The thread's lines of the block's matrix, in a state. */
+WN_DEVICE float *lines_in(const wn_delta &delta, wn_address state) {
+    return wn_delta_matrix(delta, state, blockIdx.y) + first_line() * delta.dim + first_column();
+}
+
+WN_DEVICE void sum_lines(const row_inputs &row, const float4 held[LINES], row_sums &sums) {
     float4 recalled = {}, read = {}, dots = {};
 #pragma unroll
     for (int i = 0; i < LINES; i++) {
-        float q = held_line(i) < dim ? row.values[held_line(i)] : 0;
-        k[i] = held_line(i) < dim ? row.values[WN_MAX_DELTA_DIM + held_line(i)] : 0;
-        recalled = wn_fma4(held[i], k[i], recalled);
-        read = wn_fma4(held[i], q, read);
-        dots = {fmaf(q, q, dots.x), fmaf(k[i], k[i], dots.y), fmaf(q, k[i], dots.z), 0};
+        float q = row.q[first_line() + i], k = row.k[first_line() + i];
+        recalled = wn_fma4(held[i], k, recalled), read = wn_fma4(held[i], q, read);
+        dots = {fmaf(q, q, dots.x), fmaf(k, k, dots.y), fmaf(q, k, dots.z), 0};
     }
     recalled = wn_sum_quarters(recalled), read = wn_sum_quarters(read), dots = wn_sum_quarters(dots);
     if (wn_lane() < QUADS) sums.recalled[wn_warp()][wn_lane()] = recalled, sums.read[wn_warp()][wn_lane()] = read;
@@ -94,14 +96,14 @@ WN_DEVICE void sum_lines(const row_inputs &row, const float4 held[LINES], int di
 
 /* The total of all warps' parts, which are `apart` from one another. */
 WN_DEVICE float4 join_parts(const float4 *parts, int apart) {
-    static_assert(HOLDER_WARPS == 8, "each quarter of the warp takes two parts");
-    return wn_sum_quarters(wn_fma4(parts[wn_lane() / 8 * apart], 1, parts[(wn_lane() / 8 + 4) * apart]));
+    static_assert(HOLDER_WARPS == 4, "as they are added here");
+    return wn_fma4(wn_fma4(parts[0], 1, parts[apart]), 1, wn_fma4(parts[2 * apart], 1, parts[3 * apart]));
 }
 
 /* What the row adds to a thread's four columns for each unit of k. */
 WN_DEVICE float4 correct_columns(const row_inputs &row, const row_sums &sums, float k_squares) {
     float k_factor = wn_unit_factor(k_squares);
-    float4 v = wn_load4(row.values + HOLDERS + 4 * (threadIdx.x % QUADS));
+    float4 v = wn_load4(row.v + 4 * (threadIdx.x % QUADS));
     float4 recalled = join_parts(&sums.recalled[0][threadIdx.x % QUADS], QUADS);
     return wn_scale4(wn_fma4(recalled, -row.decay * k_factor, v), row.beta * k_factor);
 }
@@ -115,72 +117,76 @@ WN_DEVICE float4 read_columns(const row_inputs &row, const row_sums &sums, float
 /* One row. Its decay and beta need only be there by the barrier. */
 WN_DEVICE void advance(const wn_delta &delta, int row, wn_address save, const row_inputs &inputs, row_sums &sums,
                        float4 held[LINES]) {
-    int head = blockIdx.y, dim = delta.dim;
-    float k[LINES];
-    sum_lines(inputs, held, dim, k, sums);
+    int dim = delta.dim;
+    sum_lines(inputs, held, sums);
     __syncthreads();
     float4 dots = join_parts(sums.dots, 1), correction = correct_columns(inputs, sums, dots.y);
-    if (wn_warp() == READOUT_WARP) {
-        float4 read = read_columns(inputs, sums, dots, correction);
-        if (wn_lane() < QUADS)
-            wn_store4(delta.out + ((size_t)row * delta.value_heads + head) * dim + first_column(), read);
-    }
+    if (wn_warp() == READOUT_WARP && wn_lane() < QUADS)
+        wn_store4(delta.out + ((size_t)row * delta.value_heads + blockIdx.y) * dim + first_column(),
+                  read_columns(inputs, sums, dots, correction));
 #pragma unroll
-    for (int i = 0; i < LINES; i++) {
-        held[i] = wn_fma4(correction, k[i], wn_scale4(held[i], inputs.decay));
-        if (save && held_line(i) < dim)
-            wn_store4(wn_delta_matrix(delta, save, head) + held_line(i) * dim + first_column(), held[i]);
-    }
+    for (int i = 0; i < LINES; i++)
+        held[i] = wn_fma4(correction, inputs.k[first_line() + i], wn_scale4(held[i], inputs.decay));
+    if (!save || first_line() >= dim) return;
+    float *saved = lines_in(delta, save);
+#pragma unroll
+    for (int i = 0; i < LINES; i++) wn_store4(saved + i * dim, held[i]);
 }
 
-/* A block for each 32 columns, head, and row that may start a run. For a lone row, two take no more registers
- * than a block of the thin kernel, so they fit beside the product before or after. */
+/* A block for each 32 columns, head, and row that may start a run. Two take no more registers than a block of the thin
+ * kernel, so they fit beside the product before or after. */
 template <int PAST, int BATCH>
-static __global__ void __launch_bounds__(HOLDERS, BATCH == 1          ? 4
-                                                  : PAST < USUAL_TAPS ? 3
-                                                                      : 2) advance_rows(wn_delta delta, bool settled) {
+static __global__ void __launch_bounds__(HOLDERS, PAST < USUAL_TAPS ? 4 : 2)
+    advance_rows(wn_delta delta, bool settled) {
     __shared__ row_inputs inputs[BATCH];
     __shared__ row_sums sums[2];
-    int head = blockIdx.y, first = blockIdx.z, dim = delta.dim;
+    int head = blockIdx.y, first = blockIdx.z, dim = delta.dim, depth = delta.qkv.depth;
     wn_row at = delta.rows.table[first];
     wn_release_next();
     if (at.behind) return;
     if (!settled) wn_await_inputs();
-    const float *matrix = wn_delta_matrix(delta, at.state, head) + first_column();
+    const float *lines = lines_in(delta, at.state);
     float4 held[LINES];
 #pragma unroll
-    for (int i = 0; i < LINES; i++)
-        held[i] = held_line(i) < dim ? __ldcg((const float4 *)(matrix + held_line(i) * dim)) : float4{};
-    int end = BATCH == 1 ? first + 1 : wn_run_end(delta.rows, first), key = key_channel(delta, head),
-        value = value_channel(delta, head);
+    for (int i = 0; i < LINES; i++) held[i] = first_line() < dim ? __ldcg((const float4 *)(lines + i * dim)) : float4{};
+    int end = BATCH == 1 ? first + 1 : wn_run_end(delta.rows, first);
+    int query = query_channel(delta, head), key = query + delta.key_heads * dim, value = value_channel(delta, head);
     bool has_value = wn_warp() == VALUE_WARP, has_gates = wn_warp() == GATE_WARP && wn_lane() < BATCH;
-    window<PAST> keys = open_window<PAST>(delta, at.state, key), other = {}; /* for v; or the gates' two constants */
+    window<PAST> queries = open_window<PAST>(delta, at.state, query), keys = open_window<PAST>(delta, at.state, key);
+    window<PAST> other = {}; /* for v; or the gates' two constants */
     if (has_value) other = open_window<PAST>(delta, at.state, value);
     if (has_gates) other.weights[0] = delta.rate[head], other.weights[1] = delta.rate_bias[head];
 
 #pragma unroll 1
     for (; first < end; first += BATCH) {
         wn_await_inputs();
-        float x[BATCH], second[BATCH + 1] = {};
+        float q[BATCH], k[BATCH], third[BATCH + 1] = {};
 #pragma unroll
         for (int b = 0; b < BATCH; b++) {
             const float *row = delta.qkv.rows + (size_t)min(first + b, end - 1) * delta.qkv.width;
-            x[b] = row[key];
-            if (has_value) second[b] = row[value];
+            q[b] = row[query], k[b] = row[key];
+            if (has_value) third[b] = row[value];
         }
         if (has_gates) {
             size_t gate = (size_t)min(first + wn_lane(), end - 1) * delta.value_heads + head;
-            second[0] = delta.alpha[gate], second[1] = delta.beta[gate];
+            third[0] = delta.alpha[gate], third[1] = delta.beta[gate];
         }
+        auto convolve_row = [&](int b) {
+            q[b] = convolve(queries, q[b], depth), k[b] = convolve(keys, k[b], depth);
+            inputs[b].q[threadIdx.x] = threadIdx.x < dim ? q[b] : 0,
+            inputs[b].k[threadIdx.x] = threadIdx.x < dim ? k[b] : 0;
+            if (has_value) inputs[b].v[wn_lane()] = convolve(other, third[b], depth);
+        };
+        if (first + 1 == end) {
+            convolve_row(0);
+        } else { /* with no branch between them, they overlap; rows past the end are the last */
 #pragma unroll
-        for (int b = 0; b < BATCH && first + b < end; b++) {
-            inputs[b].values[threadIdx.x] = convolve(keys, x[b], delta.qkv.depth);
-            if (has_value) inputs[b].values[HOLDERS + wn_lane()] = convolve(other, second[b], delta.qkv.depth);
+            for (int b = 0; b < BATCH; b++) convolve_row(b);
         }
         __syncthreads();
         if (has_gates)
-            inputs[wn_lane()].decay = expf(wn_log_decay(second[0], other.weights[0], other.weights[1])),
-            inputs[wn_lane()].beta = wn_sigmoid(second[1]);
+            inputs[wn_lane()].decay = expf(wn_log_decay(third[0], other.weights[0], other.weights[1])),
+            inputs[wn_lane()].beta = wn_sigmoid(third[1]);
         __syncwarp();
 #pragma unroll 1
         for (int b = 0; b < min(end - first, (int)BATCH); b++)

@@ -24,7 +24,7 @@ struct wn_history {
     size_t offset;
 };
 
-/* The input `back` rows before row `row`, whose entry is `at`, for 0 <= back <= depth. */
+/* The input `back` rows before row `row`, whose entry is `at`, as far back as the history reaches. */
 WN_DEVICE const float *wn_history_row(const wn_history &history, const wn_row &at, int row, int back) {
     if (back <= at.behind) return history.rows + (size_t)(row - back) * history.width;
     const float *kept = (const float *)wn_pointer(at.state + history.offset);
@@ -38,18 +38,30 @@ WN_INLINE int wn_history_strips(const wn_history &history) {
     return WN_CEIL_DIV(history.width, WN_HISTORY_STRIP);
 }
 
-/* The oldest rows move first, so a row that saves over its own state loses nothing unread. */
-WN_DEVICE void wn_save_channels(const wn_history &history, wn_row at, int row, int channel) {
-    enum { BATCH = 4 };
-    float *to = (float *)wn_pointer(at.save + history.offset) + channel;
-    for (int first = 0; first < history.depth; first += BATCH) {
+/* For adjacent rows from `first` on, of which each lane has one's `save`. Each input is read once for all of them. The
+ * oldest move first, so a row that saves over its own state loses nothing unread. */
+WN_DEVICE void wn_save_channels(const wn_history &history, wn_rows rows, int first, wn_address save, int channel) {
+    enum { BATCH = 6 };
+    unsigned saving = __ballot_sync(WN_ALL_LANES, save != 0);
+    int last = 31 - __clz(saving);
+    wn_row at = rows.table[first + last];
+    wn_kernel_begin();
+    for (int input = __ffs(saving) - history.depth; input <= last; input += BATCH) {
         float4 values[BATCH];
 #pragma unroll
-        for (int i = 0; i < BATCH; i++)
-            values[i] = wn_load4(wn_history_row(history, at, row, max(history.depth - 1 - first - i, 0)) + channel);
-#pragma unroll
         for (int i = 0; i < BATCH; i++) {
-            if (first + i < history.depth) wn_store4(to + (size_t)(first + i) * history.width, values[i]);
+            if (input + i <= last && channel < history.width)
+                values[i] = wn_load4(wn_history_row(history, at, first + last, last - input - i) + channel);
+        }
+        for (unsigned lanes = saving; lanes; lanes &= lanes - 1) {
+            int lane = __ffs(lanes) - 1;
+            float *to = (float *)wn_pointer(__shfl_sync(WN_ALL_LANES, save, lane) + history.offset) + channel;
+#pragma unroll
+            for (int i = 0; i < BATCH; i++) {
+                unsigned place = history.depth - 1 - (lane - input - i);
+                if (place < (unsigned)history.depth && channel < history.width)
+                    wn_store4(to + place * history.width, values[i]);
+            }
         }
     }
 }
@@ -67,13 +79,8 @@ WN_DEVICE void wn_save_strip(const wn_history &history, wn_rows rows, int first,
             saving |= (unsigned)((rows.table[min(row, end - 1)].save != 0) & (row < end)) << i;
         }
         for (unsigned turns = __reduce_or_sync(WN_ALL_LANES, saving); turns; turns &= turns - 1) {
-            int i = __ffs(turns) - 1;
-            for (unsigned lanes = __ballot_sync(WN_ALL_LANES, saving >> i & 1); lanes; lanes &= lanes - 1) {
-                int row = start + i * WN_WARP + __ffs(lanes) - 1;
-                wn_row at = rows.table[row];
-                wn_kernel_begin();
-                if (channel < history.width) wn_save_channels(history, at, row, channel);
-            }
+            int base = start + (__ffs(turns) - 1) * WN_WARP, row = base + wn_lane();
+            wn_save_channels(history, rows, base, row < end ? rows.table[row].save : 0, channel);
         }
     }
 }
