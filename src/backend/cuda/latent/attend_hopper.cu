@@ -4,6 +4,7 @@
  * last but one to the sums, while the warps take the softmax of the batch between. A third warpgroup gives them most of
  * its registers, and gathers queries and batches into a ring of stages, running ahead into the next token. */
 #include "backend/cuda/latent/prompt.cuh"
+#include "backend/cuda/signals.cuh"
 #include "backend/cuda/warpgroup.cuh"
 
 enum {
@@ -38,25 +39,14 @@ WN_DEVICE void meet_warpgroup(void) {
 
 /* ---- The ring. Batches are numbered through all of a block's tokens. ---- */
 
-WN_DEVICE void start_barrier(uint64_t *barrier, int arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(wn_shared_address(barrier)), "r"(arrivals) : "memory");
-}
-
 /* Waits until a barrier has been passed for the time numbered `round`, from 0. Round -1 is over at once. */
 WN_DEVICE void await_round(uint64_t *barrier, unsigned round) {
-    asm volatile("{ .reg .pred over;\n"
-                 "again: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;\n"
-                 "@!over bra again; }" ::"r"(wn_shared_address(barrier)),
-                 "r"(round % 2)
-                 : "memory");
+    wn_signal_await(wn_shared_address(barrier), round % 2);
 }
 
+/* For each thread. */
 WN_DEVICE void arrive(uint64_t *barrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(wn_shared_address(barrier)) : "memory");
-}
-
-WN_DEVICE void arrive_after_copies(uint64_t *barrier) {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(wn_shared_address(barrier)) : "memory");
 }
 
 WN_DEVICE void await_batch(warpgroup_memory *shared, unsigned batch) {
@@ -91,7 +81,7 @@ WN_DEVICE void gather_queries(const wn_latent_attention &attention, warpgroup_me
 #pragma unroll 4
     for (int i = 0; i < WN_PROMPT_HEADS; i += TEAM_WARPS)
         wn_copy_async(query_piece(shared, batch, i + member, wn_lane()), from + min(i + member, last) * WN_LATENT_DIM);
-    arrive_after_copies(shared->filled + batch % STAGES);
+    wn_signal_after_copies(wn_shared_address(shared->filled + batch % STAGES));
 }
 
 WN_DEVICE void gather_batch(const wn_latent_prompt &prompt, warpgroup_memory *shared, int row, wn_latent_slots slots,
@@ -305,8 +295,8 @@ static __global__ void __launch_bounds__(THREADS, 1) attend_latents_by_warpgroup
 #if WN_WARPGROUPS_EXIST
     warpgroup_memory *shared = wn_shared_as<warpgroup_memory>();
     if (threadIdx.x < STAGES) {
-        start_barrier(shared->filled + threadIdx.x, TEAM_THREADS);
-        start_barrier(shared->emptied + threadIdx.x, WN_PROMPT_THREADS);
+        wn_signal_init(wn_shared_address(shared->filled + threadIdx.x), TEAM_THREADS);
+        wn_signal_init(wn_shared_address(shared->emptied + threadIdx.x), WN_PROMPT_THREADS);
     }
     __syncthreads();
     wn_kernel_begin();

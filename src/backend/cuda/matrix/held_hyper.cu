@@ -77,14 +77,27 @@ WN_DEVICE float2 total_of(const pair_sums *sums) {
 
 /* ---- Down and inject: a block for some tiles, a slice and a team ---- */
 
-struct down_memory {
-    uint32_t x[WARPS][TEAM][WARP_COLUMNS / 2 + 16]; /* bf16; the padding puts two members on different banks */
-    float sums[TEAM][TILES * 8 + 1][12];            /* of each warp; the last are the squares */
+/* A member's inputs. Each warp narrows its own to bf16, over those of the residual. */
+struct down_inputs {
+    float4 residual[THREADS], y[THREADS];
+    float padding[16]; /* which puts two members on different banks */
 };
 
-template <int BATCH>
+/* Where a thread's result goes, if it has one: a warp for each member, and a lane for each output. */
+WN_DEVICE float *result_of(const held_job *job, int first_row, int members) {
+    slice_sums *own = job->sums + (first_row + wn_warp()) * SLICES + blockIdx.y;
+    int row = blockIdx.x * TILES * 8 + wn_lane(), low = job->hyper.low;
+    if (wn_warp() >= members) return NULL;
+    if (wn_lane() >= TILES * 8) return wn_lane() == TILES * 8 && blockIdx.x == 0 ? &own->squares : NULL;
+    return row < low ? own->low + row : row < low + 8 ? own->inject + (row - low) : NULL;
+}
+
+/* Registers have room for one row's inputs beside the weights. Those of SEVERAL land in shared memory, all at once. */
+template <bool SEVERAL>
 static __global__ void __launch_bounds__(ROOM, 2) project_slices(const __grid_constant__ held_job job) {
-    __shared__ __align__(16) down_memory shared;
+    constexpr int BATCH = SEVERAL ? 2 : 1;
+    __shared__ __align__(16) float warp_sums[TEAM][TILES * 8 + 1][12]; /* the last row has the squares */
+    extern __shared__ down_inputs landed[];
     const wn_hyper *hyper = &job.hyper;
     int lane = wn_lane(), warp = wn_warp(), stream = blockIdx.y / STREAM_SLICES, low_tiles = hyper->low / 8;
     int first = blockIdx.y % STREAM_SLICES * SLICE + warp * WARP_COLUMNS, column = first + 4 * lane;
@@ -107,41 +120,44 @@ static __global__ void __launch_bounds__(ROOM, 2) project_slices(const __grid_co
         if (start < bytes) wn_prefetch(job.up.data + start, min(each, bytes - start));
     }
 
-    int member = threadIdx.x / WN_WARP, output = lane; /* of this thread's result */
-    float *result = NULL;
-    if (member < members) {
-        slice_sums *own = job.sums + (first_row + member) * SLICES + blockIdx.y;
-        int row = blockIdx.x * TILES * 8 + output;
-        result = output < TILES * 8                       ? (row < hyper->low       ? own->low + row
-                                                             : row < hyper->low + 8 ? own->inject + (row - hyper->low)
-                                                                                    : NULL)
-                 : output == TILES * 8 && blockIdx.x == 0 ? &own->squares
-                                                          : NULL;
-    }
+    float *result = SEVERAL ? NULL : result_of(&job, first_row, members);
     const float *residual = hyper->residual + wn_hyper_stream(hyper, first_row, stream) + column;
     const float *y = hyper->y + (size_t)first_row * hyper->width + column,
                 *shares = hyper->y_shares + first_row * STREAMS + stream;
+    float lane_share = 0;
+    if (SEVERAL) {
+        wn_await_inputs();
+        WN_EACH(m, TEAM) {
+            if (inside && m < members)
+                wn_copy_async(&landed[m].residual[threadIdx.x], residual + m * STREAMS * hyper->width);
+            if (inside && m < members && hyper->y) wn_copy_async(&landed[m].y[threadIdx.x], y + m * hyper->width);
+        }
+        wn_copy_commit();
+        if (hyper->y && lane < members) lane_share = shares[lane * STREAMS];
+        wn_copy_wait<0>();
+    }
 #pragma unroll 1
     for (int done = 0; done < members; done += BATCH) {
-        wn_await_inputs();
+        if (!SEVERAL) wn_await_inputs();
         float4 values[BATCH] = {}, ys[BATCH] = {};
         float share[BATCH] = {};
         WN_EACH(i, BATCH) {
-            int m = BATCH == 1 ? 0 : min(done + i, members - 1);
-            if (inside) values[i] = wn_load4(residual + m * STREAMS * hyper->width);
-            if (inside && hyper->y) ys[i] = wn_load4(y + m * hyper->width);
-            if (hyper->y) share[i] = shares[m * STREAMS];
+            int m = SEVERAL ? min(done + i, members - 1) : 0;
+            if (inside) values[i] = SEVERAL ? landed[m].residual[threadIdx.x] : wn_load4(residual);
+            if (inside && hyper->y) ys[i] = SEVERAL ? landed[m].y[threadIdx.x] : wn_load4(y);
+            if (hyper->y) share[i] = SEVERAL ? __shfl_sync(WN_ALL_LANES, lane_share, m) : *shares;
         }
+        if (SEVERAL) __syncwarp();
         WN_EACH(i, BATCH) {
             values[i] = wn_add_share(values[i], share[i], ys[i]);
-            uint2 pairs = wn_pack_bf16(wn_times(values[i], gain));
-            uint32_t *to = &shared.x[warp][done + i][lane / 2 * 4 + lane % 2];
+            uint2 pairs = wn_pack_bf16(wn_times4(values[i], gain));
+            uint32_t *to = (uint32_t *)&landed[done + i].residual[warp * WN_WARP + lane / 2] + lane % 2;
             to[0] = pairs.x, to[2] = pairs.y;
         }
         if (blockIdx.x > 0) continue;
         WN_EACH(i, BATCH) {
             float sum = wn_warp_sum(wn_dot4(values[i], values[i]));
-            if (lane == 0) shared.sums[done + i][TILES * 8][warp] = sum;
+            if (lane == 0) warp_sums[done + i][TILES * 8][warp] = sum;
             if (threadIdx.x == 0 && done + i < members)
                 job.sums[(first_row + done + i) * SLICES + blockIdx.y].share = share[i];
         }
@@ -150,18 +166,20 @@ static __global__ void __launch_bounds__(ROOM, 2) project_slices(const __grid_co
 
     pair_sums sums[TILES] = {};
     WN_EACH(s, WARP_COLUMNS / STEP) {
-        uint4 x = ((const uint4 *)shared.x[warp][BATCH == 1 ? 0 : lane / 4])[4 * s + lane % 4];
+        uint4 x = ((const uint4 *)landed[SEVERAL ? min(lane / 4, members - 1) : 0]
+                       .residual)[warp * WN_WARP + 4 * s + lane % 4];
         WN_EACH(i, TILES) multiply_step(&sums[i], x, weights[i][s]);
     }
     WN_EACH(i, TILES) {
         float2 two = total_of(&sums[i]);
-        float(*to)[12] = &shared.sums[lane / 4][8 * i + lane % 4 * 2];
+        float(*to)[12] = &warp_sums[lane / 4][8 * i + lane % 4 * 2];
         if (lane / 4 < members) to[0][warp] = two.x, to[1][warp] = two.y;
     }
+    if (SEVERAL) result = result_of(&job, first_row, members);
     __syncthreads();
     if (!result) return;
     static_assert(WARPS == 10, "as they are added here");
-    const float4 *parts = (const float4 *)shared.sums[member][output];
+    const float4 *parts = (const float4 *)warp_sums[warp][lane];
     float4 a = parts[0], b = parts[1], c = parts[2];
     *result = (((a.x + a.y) + (a.z + a.w)) + ((b.x + b.y) + (b.z + b.w))) + (c.x + c.y);
 }
@@ -210,10 +228,10 @@ WN_DEVICE void write_shares(const held_job *job, int row) {
 typedef uint16_t mix_memory[MOST_LOW + 32];
 
 /* A last block, which has no columns, writes the shares. The weights are in L2 by now. */
-template <int BATCH>
+template <bool SEVERAL>
 static __global__ void __launch_bounds__(ROOM, 2) mix_slices(const __grid_constant__ held_job job) {
-    enum { STEPS = MOST_LOW / STEP, ROW_FLOATS = SLICES * sizeof(slice_sums) / sizeof(float) };
-    extern __shared__ __align__(16) mix_memory low[];
+    enum { STEPS = MOST_LOW / STEP, ROW_FLOATS = SLICES * sizeof(slice_sums) / sizeof(float), BATCH = SEVERAL ? 2 : 1 };
+    extern __shared__ __align__(16) mix_memory low[]; /* [TEAM], and then the sums of SEVERAL rows */
     const wn_hyper *hyper = &job.hyper;
     int lane = wn_lane(), first_row = blockIdx.y * TEAM, members = min(job.rows - first_row, TEAM);
     if (blockIdx.x == gridDim.x - 1 && hyper->shares) return write_shares(&job, first_row + wn_warp());
@@ -228,25 +246,36 @@ static __global__ void __launch_bounds__(ROOM, 2) mix_slices(const __grid_consta
     WN_EACH(s, STEPS) weights[s] = load_weights(from + s * STEP * 2, inside && s * STEP < hyper->low);
 
     const float *sums = (const float *)job.sums;
-    unsigned low_at = first_row * ROW_FLOATS + threadIdx.x,
-             squares_at = &job.sums[first_row * SLICES + lane % SLICES].squares - sums;
+    const float *team_sums = SEVERAL ? (const float *)low[TEAM] : sums;
+    unsigned low_at = threadIdx.x, squares_at = &job.sums[lane % SLICES].squares - sums;
     unsigned own_at = &job.sums[(first_row + member) * SLICES + stream * STREAM_SLICES].squares - sums;
     unsigned x_at = (first_row + member) * hyper->width + (inside ? column : 0);
     unsigned residual_at = x_at + ((first_row + member) * (STREAMS - 1) + stream) * hyper->width;
     float2 value = {}, y = {}, own[2] = {}; /* the squares and the share, from each slice of the lane's stream */
+    auto load_own = [&] {
+        value = *(const float2 *)(hyper->residual + residual_at);
+        if (hyper->y) y = *(const float2 *)(hyper->y + x_at);
+        WN_EACH(i, 2) own[i] = *(const float2 *)((const uint8_t *)(sums + own_at) + i * sizeof(slice_sums));
+    };
+    if (SEVERAL) {
+        wn_await_inputs();
+#pragma unroll 3
+        for (int i = 4 * threadIdx.x; i < members * ROW_FLOATS; i += 4 * THREADS)
+            wn_copy_async((float *)low[TEAM] + i, sums + first_row * ROW_FLOATS + i);
+        wn_copy_commit();
+        load_own();
+        wn_copy_wait<0>();
+        __syncthreads();
+    }
 #pragma unroll 1
     for (int done = 0; done < members; done += BATCH) {
-        wn_await_inputs();
+        if (!SEVERAL) wn_await_inputs();
         column_sums columns[BATCH];
         WN_EACH(i, BATCH) {
-            unsigned further = BATCH == 1 ? 0 : min(done + i, members - 1) * ROW_FLOATS;
-            columns[i] = load_column(sums + (low_at + further), sums + (squares_at + further));
+            unsigned further = SEVERAL ? min(done + i, members - 1) * ROW_FLOATS : 0;
+            columns[i] = load_column(team_sums + (low_at + further), team_sums + (squares_at + further));
         }
-        if (done == 0) {
-            value = *(const float2 *)(hyper->residual + residual_at);
-            if (hyper->y) y = *(const float2 *)(hyper->y + x_at);
-            WN_EACH(i, 2) own[i] = *(const float2 *)((const uint8_t *)(sums + own_at) + i * sizeof(slice_sums));
-        }
+        if (!SEVERAL) load_own();
         WN_EACH(i, BATCH) {
             float activated = wn_silu(joined(&columns[i], job.per_column, hyper->epsilon));
             low[done + i][(threadIdx.x & ~6) | (threadIdx.x & 2) << 1 | (threadIdx.x & 4) >> 1] =
@@ -280,12 +309,17 @@ void wn_held_hyper_read(const wn_step *caller, const wn_hyper_read_op *op) {
     job.sums = (slice_sums *)wn_scratch_take(&step, (size_t)step.rows * SLICES * sizeof(slice_sums));
     if (!wn_step_proceed(&step)) return;
     wn_cuda *cuda = wn_cuda_of(step.backend);
-    job.rows = step.rows, job.pace = cuda->matrix->pace, job.per_column = 1.0f / job.hyper.width;
+    job.rows = step.rows, job.pace = cuda->matrix->after_wide ? 0 : cuda->matrix->pace,
+    job.per_column = 1.0f / job.hyper.width;
     int teams = WN_CEIL_DIV(step.rows, TEAM), injects = job.inject.rows > 0;
-    wn_launch(cuda, wn_grid(dim3(WN_CEIL_DIV(job.hyper.low / 8 + injects, TILES), SLICES, teams), THREADS),
-              "project_slices", step.rows == 1 ? project_slices<1> : project_slices<2>, job);
-    wn_grid grid(dim3(WN_CEIL_DIV(job.hyper.width, 2 * WARPS) + injects, teams), THREADS, TEAM * sizeof(mix_memory));
+    size_t landing = step.rows > 1 ? WN_MIN(step.rows, TEAM) : 0;
+    wn_launch(cuda,
+              wn_grid(dim3(WN_CEIL_DIV(job.hyper.low / 8 + injects, TILES), SLICES, teams), THREADS,
+                      (landing ? WN_ROUND_UP(landing, 2) : 1) * sizeof(down_inputs)),
+              "project_slices", step.rows == 1 ? project_slices<false> : project_slices<true>, job);
+    wn_grid grid(dim3(WN_CEIL_DIV(job.hyper.width, 2 * WARPS) + injects, teams), THREADS,
+                 TEAM * sizeof(mix_memory) + landing * SLICES * sizeof(slice_sums));
     if (cuda->dependent_launch && teams == 1 && (int)grid.blocks.x <= cuda->multiprocessors)
-        grid.blocks.x = cuda->multiprocessors, grid.shared_bytes = wn_over_half_shared(cuda);
-    wn_launch(cuda, grid, "mix_slices", step.rows == 1 ? mix_slices<1> : mix_slices<2>, job);
+        grid.blocks.x = cuda->multiprocessors, grid.shared_bytes = WN_MAX(grid.shared_bytes, wn_over_half_shared(cuda));
+    wn_launch(cuda, grid, "mix_slices", step.rows == 1 ? mix_slices<false> : mix_slices<true>, job);
 }

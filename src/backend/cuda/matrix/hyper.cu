@@ -32,7 +32,7 @@ static __global__ void activate_low(wn_hyper hyper, const float *products, uint1
     products += row * wn_hyper_low_stride(&hyper);
     for (int column = 4 * threadIdx.x; column < hyper.low; column += 4 * blockDim.x)
         wn_store4(low + row * hyper.low + column,
-                  wn_silu4(wn_times(wn_load4(products + column), 1.0f / hyper.streams)));
+                  wn_silu4(wn_scale4(wn_load4(products + column), 1.0f / hyper.streams)));
     if (hyper.shares && threadIdx.x < hyper.streams)
         hyper.shares[row * hyper.streams + threadIdx.x] =
             2 * wn_sigmoid(products[hyper.low + threadIdx.x] / hyper.streams);
@@ -58,7 +58,7 @@ static __global__ void mix_streams(wn_hyper hyper, const uint16_t *normed, const
     }
     WN_EACH(i, 2) {
         float4 four = make_float4(sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]);
-        wn_store4(hyper.x + 8 * wn_item() + 4 * i, wn_times(four, 1.0f / hyper.streams));
+        wn_store4(hyper.x + 8 * wn_item() + 4 * i, wn_scale4(four, 1.0f / hyper.streams));
     }
 }
 

@@ -63,15 +63,15 @@ WN_DEVICE float wn_hyper_normalize(const wn_hyper *hyper, int row, int stream, f
         WN_EACH(i, IN_FLIGHT) {
             int column = first + i * stride;
             if (column >= hyper->width) continue;
-            float4 square = wn_times(values[i], values[i]);
+            float4 square = wn_times4(values[i], values[i]);
             squares += square.x + square.y + square.z + square.w;
             if (hyper->y) wn_store4(written + at + column, values[i]);
-            wn_store4(held + column, wn_times(values[i], gains[i]));
+            wn_store4(held + column, wn_times4(values[i], gains[i]));
         }
     }
     float scale = rsqrtf(wn_block_sum(squares) / hyper->width + hyper->epsilon);
     for (int column = 4 * threadIdx.x; column < hyper->width; column += stride)
-        wn_store4(normed + at + column, wn_times(wn_load4(held + column), scale));
+        wn_store4(normed + at + column, wn_scale4(wn_load4(held + column), scale));
     return scale;
 }
 

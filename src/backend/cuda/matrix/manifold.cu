@@ -43,7 +43,7 @@ template <int MOST> WN_DEVICE void write_columns(const manifold *m, size_t row, 
     const float *post = m->y_mixing + row * streams * (1 + streams), *c = post + streams;
     float4 y = wn_load4(m->y + row * m->width + column);
     WN_EACH(j, MOST) {
-        out[j] = j < streams ? wn_times(y, post[j]) : float4{};
+        out[j] = j < streams ? wn_scale4(y, post[j]) : float4{};
         WN_EACH(i, MOST) out[j] = wn_add_scaled(out[j], i < streams && j < streams ? c[i * streams + j] : 0, before[i]);
     }
     WN_EACH(j, MOST) {
@@ -166,11 +166,11 @@ template <int MOST> WN_DEVICE void write_x(const manifold *m, size_t row, const 
             sum, pre[i],
             wn_load4(m->residual + (row * streams_of<MOST>(m) + min(i, streams_of<MOST>(m) - 1)) * m->width + column));
         squares = wn_add_products(squares, sum, sum);
-        wn_store4(held + column, wn_times(sum, gain));
+        wn_store4(held + column, wn_times4(sum, gain));
     }
     float scale = rsqrtf(wn_block_sum(squares) / m->width + m->epsilon);
     for (int column = 4 * threadIdx.x; column < m->width; column += 4 * FINISH_THREADS)
-        wn_store4(m->x + row * m->width + column, wn_times(wn_load4(held + column), scale));
+        wn_store4(m->x + row * m->width + column, wn_scale4(wn_load4(held + column), scale));
 }
 
 /* Each row has a block for x, and another for the mixing unless there is none. */

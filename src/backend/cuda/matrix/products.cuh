@@ -7,8 +7,9 @@
 
 struct wn_cuda_matrix {
     struct cublasLtContext *library;
-    bool prompt_products, warpgroups, bulk_copies, held_hyper;
-    int pace; /* as in wn_thin_plan; 0 where nothing is fetched early */
+    bool prompt_products, warpgroups, bulk_copies, held_hyper, wide_products, small_products;
+    bool after_wide; /* the last thin product was wide, so the kernel after it started late */
+    int pace;        /* as in wn_thin_plan; 0 where nothing is fetched early */
 };
 
 /* ---- The ops ---- */
@@ -116,14 +117,6 @@ WN_DEVICE size_t wn_item(void) {
 
 WN_DEVICE void wn_store4(uint16_t *to, float4 four) {
     *(uint2 *)to = wn_pack_bf16(four);
-}
-
-WN_DEVICE float4 wn_times(float4 a, float4 b) {
-    return make_float4(a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w);
-}
-
-WN_DEVICE float4 wn_times(float4 a, float b) {
-    return wn_times(a, make_float4(b, b, b, b));
 }
 
 /* sum + share * y, rounded twice as the reference does. */

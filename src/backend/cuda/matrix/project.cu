@@ -55,7 +55,7 @@ static __global__ void activate_hidden(const float *products, size_t stride, int
     float4 gate = wn_load4(products + column), up = wn_load4(products + width + column);
     float4 four = make_float4(wn_gated(gate.x, up.x, limit), wn_gated(gate.y, up.y, limit),
                               wn_gated(gate.z, up.z, limit), wn_gated(gate.w, up.w, limit));
-    wn_store4(hidden + 4 * wn_item(), wn_times(four, valved ? wn_sigmoid(products[2 * width]) : 1));
+    wn_store4(hidden + 4 * wn_item(), wn_scale4(four, valved ? wn_sigmoid(products[2 * width]) : 1));
 }
 
 static void wide_feed_forward(const wn_step *caller, const wn_feed_forward_op *op) {

@@ -1,8 +1,7 @@
 /* Projections, feed-forwards, routers and experts as jobs of the thin kernel. */
 #include "backend/cuda/matrix/choose.cuh"
 #include "backend/cuda/matrix/thin.cuh"
-
-enum { WINDOW = 1024 }; /* choices among which a block looks for others of its expert */
+#include "backend/cuda/matrix/thin_deal.cuh"
 
 /* Layers are a projection's groups, and the plan is for one of them. */
 struct rows_job {
@@ -12,15 +11,17 @@ struct rows_job {
     bool accumulate;
     float limit;
 
-    /* For experts, a team is made of choices, and there is one for each. */
+    /* For experts, a team is made of choices. Either `hands` say which, or each of the `choices` is alone. */
     int experts;
     unsigned rows_per_choice; /* of the input, in 2^-32; 0 stands for 1 */
     const int32_t *choices;
     const wn_expert_slot *slots;
+    const wn_thin_hand *hands;
 
     float *out[WN_MAX_PRODUCTS];
-    wn_thin_plan plan; /* if paired, the first two parts give one output, silu(first) * second */
-    wn_router router;  /* for the plan's extra blocks */
+    const uint8_t *narrowed[WN_MAX_PRODUCTS]; /* for the wide kernel: x in each part's format */
+    wn_thin_plan plan;                        /* if paired, the first two parts give one output, silu(first) * second */
+    wn_router router;                         /* for the plan's extra blocks */
 };
 
 /* ---- Experts ---- */
@@ -29,51 +30,39 @@ WN_DEVICE int input_row(const rows_job *job, int choice) {
     return job->rows_per_choice ? __umulhi(choice, job->rows_per_choice) : choice;
 }
 
-/* Of the choices of one expert, every fourth leads a team; for the others, this gives 0. Each warp makes the list. */
-WN_DEVICE int gather_team(const rows_job *job, int choice, int expert, int2 *listed) {
-    int lane = threadIdx.x % WN_WARP, first = choice / WINDOW * WINDOW, end = min(first + WINDOW, job->plan.teams);
-    int earlier = 0, members = 0;
-#pragma unroll 1
-    for (; first < end; first += 2 * WN_WARP) {
-        int experts[2];
-        WN_EACH(i, 2) experts[i] = __ldcg(job->choices + min(first + i * WN_WARP + lane, end - 1));
-        WN_EACH(i, 2) {
-            int other = first + i * WN_WARP + lane;
-            bool same = experts[i] == expert && other < end;
-            earlier += __popc(__ballot_sync(WN_ALL_LANES, same && other < choice));
-            unsigned later = __ballot_sync(WN_ALL_LANES, same && other >= choice);
-            int place = members + __popc(later & ((1u << lane) - 1));
-            if (same && other >= choice && place < WN_TEAM) listed[place] = make_int2(other, input_row(job, other));
-            members += __popc(later);
-        }
-    }
-    __syncwarp();
-    return earlier % WN_TEAM ? 0 : min(members, WN_TEAM);
-}
-
-/* The gate kernel lets the down kernel start only once the choices are final, so the latter may read them at once. No
- * wait has cleared L1 for it then. */
-WN_DEVICE bool settle(const rows_job *job, wn_thin_block *block) {
-    __shared__ int2 listed[WN_TEAM];
-    if (!job->choices) return true;
-    const int32_t *choice = job->choices + block->team;
-    if (job->plan.paired) wn_await_inputs();
-    int expert = __ldcg(choice);
-    const wn_expert_slot *slot = job->slots + expert;
-    wn_expert_slot found = {__ldcg(&slot->gate), __ldcg(&slot->up), __ldcg(&slot->down)};
-    if (block->team_shift)
-        block->listed = wn_shared_address(listed),
-        block->members = from_lane(gather_team(job, block->team, expert, listed), 0);
-    block->bases[0] = job->plan.paired ? found.gate : found.down, block->bases[1] = found.up;
-    if (block->members > 0 && found.gate) return true;
+/* The next kernel waits for this one alone, so one block must wait for those before. */
+WN_DEVICE bool stand_down(void) {
     wn_release_next();
     if (blockIdx.x == 0) wn_await_inputs();
     return false;
 }
 
+/* The gate kernel lets the down kernel start only once the choices and hands are final, so the latter may read them at
+ * once. No wait has cleared L1 for it then. */
+WN_DEVICE bool take_hand(const rows_job *job, wn_thin_block *block) {
+    if (job->plan.paired) wn_await_inputs();
+    wn_thin_hand hand;
+    WN_EACH(i, 2)((uint4 *)&hand)[i] = __ldcg((const uint4 *)(job->hands + blockIdx.x) + i);
+    block->bases[0] = hand.bases[0], block->bases[1] = hand.bases[1], block->choices = hand.choices;
+    block->first_bundle = from_lane(hand.first_bundle, 0), block->bundles = from_lane(hand.bundles, 0);
+    block->members = from_lane(hand.members, 0), block->team_shift = min(block->members - 1, 2);
+    return block->bundles > 0 || stand_down();
+}
+
+WN_DEVICE bool settle(const rows_job *job, wn_thin_block *block) {
+    if (!job->choices) return true;
+    const int32_t *choice = job->choices + block->team;
+    if (job->plan.paired) wn_await_inputs();
+    const wn_expert_slot *slot = job->slots + __ldcg(choice);
+    wn_expert_slot found = {__ldcg(&slot->gate), __ldcg(&slot->up), __ldcg(&slot->down)};
+    block->bases[0] = job->plan.paired ? found.gate : found.down, block->bases[1] = found.up;
+    return found.gate || stand_down();
+}
+
 /* ---- The job ---- */
 
-WN_DEVICE bool begin(const rows_job *job, wn_thin_block *block) {
+template <wn_thin_form FORM> WN_DEVICE bool begin(const rows_job *job, wn_thin_block *block) {
+    if (wn_team_of(FORM) > 1 && job->hands) return take_hand(job, block);
     if (job->choices) {
         unsigned line = blockIdx.x * WN_THIN_THREADS + threadIdx.x;
         if (4 * line < job->experts) wn_prefetch_line(job->slots + 4 * line);
@@ -90,8 +79,8 @@ WN_DEVICE bool begin(const rows_job *job, wn_thin_block *block) {
 
 /* A member's rows of the output and of the input. */
 WN_DEVICE int2 rows_of(const rows_job *job, const wn_thin_block *block, int member) {
-    int row = (block->team << block->team_shift) + member;
-    return block->listed ? wn_shared_at<int2>(block->listed)[member] : make_int2(row, input_row(job, row));
+    int row = job->hands ? (uint16_t)(block->choices >> 16 * member) : (block->team << block->team_shift) + member;
+    return make_int2(row, input_row(job, row));
 }
 
 WN_DEVICE wn_thin_run run(const rows_job *job, const wn_thin_block *block, int second) {
@@ -101,14 +90,23 @@ WN_DEVICE wn_thin_run run(const rows_job *job, const wn_thin_block *block, int s
             block->first_bundle * WN_TILE_ROWS};
 }
 
+/* A member's row of x, where each layer counts as a row. */
+WN_DEVICE size_t input_of(const rows_job *job, const wn_thin_block *block, int member) {
+    return (unsigned)(rows_of(job, block, member).y * job->plan.layers + block->layer);
+}
+
 WN_DEVICE const float *source(const rows_job *job, const wn_thin_block *block, int member, int column) {
-    unsigned row = rows_of(job, block, member).y * job->plan.layers + block->layer;
-    return job->x + (size_t)row * (unsigned)job->plan.cols + column;
+    return job->x + input_of(job, block, member) * (unsigned)job->plan.cols + column;
 }
 
 WN_DEVICE wn_eight input(const rows_job *, const float *source, int further) {
     __builtin_assume(__isGlobal(source));
     return wn_load8(source + further);
+}
+
+WN_DEVICE const uint8_t *narrowed(const rows_job *job, const wn_thin_block *block, int member) {
+    return job->narrowed[block->part] +
+           input_of(job, block, member) * wn_input_bytes(job->plan.parts[block->part].weights.format, job->plan.pieces);
 }
 
 WN_DEVICE unsigned results(const rows_job *, const wn_thin_block *block) {
@@ -141,6 +139,12 @@ WN_DEVICE void finish(const rows_job *job, const wn_thin_block *block, rows_outp
 
 /* ---- The ops ---- */
 
+static void launch(wn_step step, rows_job *job) {
+    if (job->plan.form == WN_THIN_WIDE)
+        wn_thin_narrow(&step, &job->plan, job->x, step.rows * job->plan.layers, job->narrowed);
+    wn_thin_launch(&step, job);
+}
+
 static void project(const wn_step *step, const wn_project_op *op, bool precise) {
     rows_job job = {};
     wn_matrix matrices[WN_MAX_PRODUCTS];
@@ -151,10 +155,10 @@ static void project(const wn_step *step, const wn_project_op *op, bool precise) 
         matrices[i].rows /= groups;
         job.out[i] = wn_as<float>(op->products[i].out);
     }
-    job.plan = wn_thin_make_plan(
-        step, {matrices, op->count, op->products[0].weight.cols, 1, groups, false, precise, op->accumulate});
+    job.plan = wn_thin_make_plan(step, {matrices, op->count, op->products[0].weight.cols, 1, groups, false, precise,
+                                        op->accumulate, .narrowable = true});
     job.x = wn_as<float>(op->x), job.accumulate = op->accumulate;
-    wn_thin_launch(step, &job);
+    launch(*step, &job);
 }
 
 void wn_thin_project(const wn_step *step, const wn_project_op *op) {
@@ -180,16 +184,17 @@ static void feed_forward(const wn_step *caller, const wn_feed_forward_op *op, co
         first[count] = wn_matrix_of(&step, &route->router), in.out[count++] = logits;
         out.router = wn_router_of(route, logits);
     }
-    in.plan = wn_thin_make_plan(&step, {first, count, op->gate.cols, 1, 1, true});
-    wn_thin_launch(&step, &in);
+    in.plan = wn_thin_make_plan(&step, {first, count, op->gate.cols, 1, 1, true, .narrowable = true});
+    launch(step, &in);
     out.plan = wn_thin_make_plan(&step, {.matrices = &down,
                                          .count = 1,
                                          .cols = op->gate.rows,
                                          .bundle = 1,
                                          .repeats = 1,
                                          .accumulates = op->accumulate,
+                                         .narrowable = !route,
                                          .extra_bytes = route ? (int)sizeof(wn_choosing_memory) : 0});
-    wn_thin_launch(&step, &out);
+    launch(step, &out);
 }
 
 void wn_thin_feed_forward(const wn_step *step, const wn_feed_forward_op *op) {
@@ -200,8 +205,8 @@ void wn_thin_route(const wn_step *step, const wn_route_op *op, float *logits) {
     feed_forward(step, &op->shared, op, logits);
 }
 
-void wn_thin_experts(const wn_step *caller, const wn_experts_op *op) {
-    wn_step step = *caller;
+/* For rows whose choices can be dealt at once. */
+static void run_experts(wn_step step, const wn_experts_op *op) {
     wn_matrix first[] = {wn_matrix_of(&step, &op->gate), wn_matrix_of(&step, &op->up)};
     wn_matrix down = wn_matrix_of(&step, &op->down);
     float *hidden = (float *)wn_scratch_take(&step, (size_t)step.rows * op->used * op->gate.rows * sizeof(float));
@@ -209,13 +214,30 @@ void wn_thin_experts(const wn_step *caller, const wn_experts_op *op) {
                    .limit = wn_limit_of(op->limit),
                    .experts = op->experts,
                    .rows_per_choice = UINT32_MAX / op->used + 1,
-                   .choices = wn_as<int32_t>(op->choices),
                    .slots = wn_as<wn_expert_slot>(op->slots),
                    .out = {hidden}};
     rows_job out = in;
     out.x = hidden, out.rows_per_choice = 0, out.out[0] = wn_as<float>(op->out);
     in.plan = wn_thin_make_plan(&step, {first, 2, op->gate.cols, 1, op->used, true, .routed = true});
-    wn_thin_launch(&step, &in);
     out.plan = wn_thin_make_plan(&step, {&down, 1, op->gate.rows, 1, op->used, .routed = true});
-    wn_thin_launch(&step, &out);
+    const wn_thin_plan *const plans[] = {&in.plan, &out.plan};
+    const wn_thin_hand *hands[2];
+    wn_thin_deal(&step, op, plans, hands);
+    for (int i = 0; i < 2; i++) {
+        rows_job *job = i ? &out : &in;
+        job->hands = hands[i], job->choices = hands[i] ? NULL : wn_as<int32_t>(op->choices);
+        wn_thin_launch(&step, job);
+    }
+}
+
+void wn_thin_experts(const wn_step *caller, const wn_experts_op *op) {
+    wn_step step = *caller;
+    for (size_t first = 0; first < (size_t)caller->rows; first += step.rows) {
+        step.rows = WN_MIN(caller->rows - (int)first, WN_DEALT_CHOICES / op->used);
+        wn_experts_op window = *op;
+        window.x = wn_ref_at(op->x, first * op->gate.cols * sizeof(float));
+        window.choices = wn_ref_at(op->choices, first * op->used * sizeof(int32_t));
+        window.out = wn_ref_at(op->out, first * op->used * op->down.rows * sizeof(float));
+        run_experts(step, &window);
+    }
 }

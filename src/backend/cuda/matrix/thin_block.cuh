@@ -2,7 +2,7 @@
 #ifndef WN_BACKEND_CUDA_MATRIX_THIN_BLOCK_CUH
 #define WN_BACKEND_CUDA_MATRIX_THIN_BLOCK_CUH
 
-#include "backend/cuda/matrix/thin_multiply.cuh"
+#include "backend/cuda/matrix/thin_twins.cuh"
 
 enum { WN_WORKER_THREADS = WN_THIN_WORKERS * WN_WARP };
 
@@ -17,8 +17,7 @@ struct __align__(16) wn_thin_block {
     unsigned bundle, sum_pitch;
 
     wn_address bases[2]; /* added to the data of the first run, and of the others */
-    unsigned listed; /* for thin.cu: the address of each member's rows of the output and of the input, if they are not
-                        in order */
+    uint64_t choices;    /* for thin.cu, as in wn_thin_hand */
 };
 
 /* From the second on, runs differ only in their rows, which are evenly spaced. */
@@ -54,7 +53,7 @@ WN_DEVICE wn_thin_result wn_thin_result_at(const wn_thin_block *block, unsigned 
 
 /* From a tile's sums to those of the next in its bundle. */
 WN_DEVICE unsigned wn_thin_tile_sums(const wn_thin_block *block) {
-    return block->sum_pitch * WN_TILE_ROWS << block->team_shift;
+    return block->sum_pitch * WN_TILE_ROWS * block->members;
 }
 
 /* For the first tile of the bundle. */
@@ -71,10 +70,6 @@ WN_DEVICE float wn_thin_sum(const wn_thin_block *block, unsigned address) {
         fours[i] = (four.x + four.y) + (four.z + four.w);
     }
     return (fours[0] + fours[1]) + (fours[2] + fours[3]);
-}
-
-WN_DEVICE wn_eight wn_load8(const float *from) {
-    return {wn_load4(from), wn_load4(from + 4)};
 }
 
 /* ---- A block's share ---- */

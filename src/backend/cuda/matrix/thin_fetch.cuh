@@ -83,7 +83,8 @@ WN_DEVICE bool fetch_stages(const JOB *job, wn_thin_block *block, wn_thin_block 
         unsigned arrived = wn_arrived_signal(signals, slot);
         int rows = min(s.rows, s.stage_rows);
         if (turns) wn_signal_await(wn_used_signal(signals, slot), (turns - 1) % 2);
-        int idle = (s.stage_rows - rows) / WN_TILE_ROWS * block->bundle * part->splits; /* in a short last round */
+        int idle = ((s.stage_rows - rows) / WN_TILE_ROWS * block->bundle >> part->twins) *
+                   part->splits; /* in a short last round */
 #pragma unroll 1
         for (int i = 0; s.chunks > 1 && i < idle; i++) wn_signal_arrive(wn_used_signal(signals, slot));
         unsigned total = fetch_rows<BULK>(to, &s.first, rows, chunk, arrived, &pace);
@@ -111,7 +112,8 @@ WN_DEVICE void make_signals(const wn_thin_plan *plan, const wn_thin_block *block
 #pragma unroll 1
         for (unsigned slot = 0; slot < part->slots; slot++) {
             wn_signal_init(wn_arrived_signal(signals, slot), wn_copy_arrivals(plan->bulk_copies));
-            wn_signal_init(wn_used_signal(signals, slot), part->splits * part->bundle * part->per_stage);
+            wn_signal_init(wn_used_signal(signals, slot),
+                           part->splits * (part->bundle * part->per_stage >> part->twins));
         }
         wn_before_bulk_copies();
     }

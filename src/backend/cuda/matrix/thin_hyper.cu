@@ -27,7 +27,7 @@ WN_DEVICE bool settle(const hyper_job *, wn_thin_block *) {
 
 struct down_job : hyper_job {};
 
-WN_DEVICE bool begin(const down_job *job, wn_thin_block *block) {
+template <wn_thin_form> WN_DEVICE bool begin(const down_job *job, wn_thin_block *block) {
     const wn_hyper *hyper = &job->hyper;
     int stream = block->layer;
     block->first_column = stream * hyper->width;
@@ -66,8 +66,8 @@ WN_DEVICE wn_eight input(const down_job *job, down_source source, int further) {
     float share = 0;
     if (hyper->y) y = wn_load8(hyper->y + source.y + further), share = hyper->y_shares[source.share];
     wn_eight gains = wn_load8(hyper->gain + source.gain + further);
-    return {wn_times(wn_add_share(values.low, share, y.low), gains.low),
-            wn_times(wn_add_share(values.high, share, y.high), gains.high)};
+    return {wn_times4(wn_add_share(values.low, share, y.low), gains.low),
+            wn_times4(wn_add_share(values.high, share, y.high), gains.high)};
 }
 
 WN_DEVICE unsigned results(const down_job *, const wn_thin_block *block) {
@@ -126,7 +126,7 @@ WN_DEVICE wn_eight joined(const up_job *job, up_source source, int further) {
 }
 
 /* A member's extra block writes its shares. */
-WN_DEVICE bool begin(const up_job *job, wn_thin_block *block) {
+template <wn_thin_form> WN_DEVICE bool begin(const up_job *job, wn_thin_block *block) {
     const wn_hyper *hyper = &job->hyper;
     if (block->part < WN_MAX_PRODUCTS) return true;
     wn_release_next();

@@ -7,15 +7,18 @@ enum {
     SUM_BYTES = 16 << 10,   /* of a block; twice that beside few inputs */
     FEW_INPUTS = 10240,
     LEAST_SUM_BYTES = 4 << 10,
-
-    /* When it is not known how many blocks will have work. */
-    ROUTED_BYTES = 200 << 10, /* of weights for a block */
-    ROUTED_WAVES = 3,
+    WIDE_STAGE_BYTES = 56 << 10,
+    WIDE_SUM_BYTES = 64 << 10,
+    DEALT_SUM_BYTES = 20 << 10,
+    DEALT_BLOCKS = 3, /* for each choice, at least: fewer are too coarse to deal evenly */
 
     /* Costs are in bytes fetched. */
     INSTRUCTIONS_A_BYTE = 100,
-    STAGE_INSTRUCTIONS = 80, /* a warp's, beside its products */
-    TEAM_INSTRUCTIONS = 110, /* more for an int8 group, if there are several members */
+    STAGE_INSTRUCTIONS = 80,  /* a warp's, beside its products */
+    TEAM_INSTRUCTIONS = 110,  /* more for an int8 group, if there are several members */
+    MEMBER_INSTRUCTIONS = 24, /* or for each further member of a dealt team */
+    TWIN_INSTRUCTIONS = 5,    /* or for each member and scale, in the wide kernel */
+    WIDE_COST = 300 << 10,    /* of a multiprocessor, from which that kernel pays */
 };
 
 static int packed_bytes(const wn_matrix *matrix, int cols) {
@@ -69,11 +72,16 @@ static draft start_draft(wn_thin_part *part, const wn_thin_shape *shape, bool pa
     return d;
 }
 
-/* The most that so many columns of a bundle take in the ring. */
+/* The bundles that the same warps take at once. */
+static int lot_of(const draft *d) {
+    return d->part->twins && d->part->bundle == 1 ? 2 : 1;
+}
+
+/* The most that so many columns of those take in the ring. */
 static int padded_bytes(const draft *d, int columns) {
     enum { ROW_PADDING = 160 };
     int bytes = WN_MAX(packed_bytes(&d->first->matrix, columns), packed_bytes(&d->last->matrix, columns));
-    return d->part->bundle * WN_TILE_ROWS * (bytes + ROW_PADDING);
+    return lot_of(d) * d->part->bundle * WN_TILE_ROWS * (bytes + ROW_PADDING);
 }
 
 /* A stride of one bundle for each of the warps that share its tiles. */
@@ -109,75 +117,111 @@ static int bundle_sum_bytes(const draft *d, int team) {
     return d->part->bundle * team * WN_TILE_ROWS * wn_sum_pitch(d->part);
 }
 
+/* In whole lots. */
 static int most_bundles(const draft *d) {
-    return WN_CEIL_DIV(d->bundles, d->blocks);
+    return WN_ROUND_UP(WN_CEIL_DIV(d->bundles, d->blocks), lot_of(d));
+}
+
+static int team_instructions(const draft *d, int team) {
+    if (team == 1 || d->first->format < WN_INPUT_INT8) return 0;
+    int scales = d->first->lane_groups == 4 ? 2 : 1; /* of a group */
+    return d->part->twins ? team * scales * TWIN_INSTRUCTIONS : TEAM_INSTRUCTIONS;
 }
 
 static int64_t block_cost(const draft *d, int team) {
-    bool slower = team > 1 && d->first->format >= WN_INPUT_INT8;
-    return most_bundles(d) * (d->bundle_cost + slower * (int64_t)d->part->bundle * WN_TILE_ROWS * d->columns *
-                                                   TEAM_INSTRUCTIONS / INSTRUCTIONS_A_BYTE);
+    int64_t values = (int64_t)d->part->bundle * WN_TILE_ROWS * d->columns;
+    return most_bundles(d) * (d->bundle_cost + values * team_instructions(d, team) / INSTRUCTIONS_A_BYTE);
+}
+
+static int extra_blocks(const wn_thin_plan *plan, const wn_thin_shape *shape) {
+    return shape->extra_bytes ? WN_MIN(1 << plan->team_shift, plan->rows) : 0;
 }
 
 /* Gives each multiprocessor the same number of blocks, and makes the slowest of those as quick as can be. */
-static void deal_blocks(wn_thin_plan *plan, draft *drafts, int count, const wn_thin_shape *shape, int multiprocessors,
-                        int sum_room) {
-    bool uncertain = shape->routed && plan->rows > 1;
-    int team = 1 << plan->team_shift, extras = shape->extra_bytes ? WN_MIN(team, plan->rows) : 0;
-    int copies = plan->teams * plan->layers, dealt = extras;
-    bool roomy = plan->cols * team <= FEW_INPUTS && !(uncertain && shape->paired);
-    int sum_bytes = WN_MIN(roomy ? 2 * SUM_BYTES : SUM_BYTES, sum_room);
+static void count_blocks(const wn_thin_plan *plan, draft *drafts, int count, const wn_thin_shape *shape,
+                         int multiprocessors, int sum_room) {
+    int team = 1 << plan->team_shift, copies = plan->teams * plan->layers, dealt = extra_blocks(plan, shape);
+    bool roomy = plan->cols * team <= FEW_INPUTS;
+    int sum_bytes = WN_MIN(plan->form == WN_THIN_WIDE ? WIDE_SUM_BYTES : roomy ? 2 * SUM_BYTES : SUM_BYTES, sum_room);
     for (draft *d = drafts; d < drafts + count; d++) {
-        int bundles = sum_bytes / bundle_sum_bytes(d, team);
-        if (uncertain) bundles = WN_MIN(bundles, ROUTED_BYTES / d->bundle_bytes);
+        int bundles = sum_bytes / bundle_sum_bytes(d, team) / lot_of(d) * lot_of(d);
         dealt += d->blocks = WN_CEIL_DIV(d->bundles, WN_MAX(bundles, 1));
     }
-    int waves = WN_MAX(WN_CEIL_DIV(dealt * copies, multiprocessors), uncertain ? ROUTED_WAVES : 1);
+    int waves = WN_CEIL_DIV(dealt * copies, multiprocessors);
     for (int room = waves * multiprocessors / copies; dealt < room;) {
         draft *slowest = NULL;
         for (draft *d = drafts; d < drafts + count; d++) {
             if (d->blocks < d->bundles && (!slowest || block_cost(d, team) > block_cost(slowest, team))) slowest = d;
         }
         if (!slowest) break;
-        int wanted = count > 1 ? WN_CEIL_DIV(slowest->bundles, most_bundles(slowest) - 1) : slowest->bundles;
+        int wanted = count > 1 ? WN_CEIL_DIV(slowest->bundles, WN_MAX(most_bundles(slowest) - lot_of(slowest), 1))
+                               : slowest->bundles;
         int more = WN_MIN(room - dealt, wanted - slowest->blocks);
         slowest->blocks += more, dealt += more;
     }
+}
+
+/* Returns a block's bytes for sums. */
+static int divide_blocks(wn_thin_plan *plan, draft *drafts, int count, const wn_thin_shape *shape, int multiprocessors,
+                         int sum_room) {
+    int team = 1 << plan->team_shift;
+    count_blocks(plan, drafts, count, shape, multiprocessors, sum_room);
     for (const draft *d = drafts; d < drafts + count; d++) {
         d->part->bundles = d->bundles / d->blocks, d->part->longer = d->bundles % d->blocks;
         plan->blocks += d->blocks;
         for (int i = d->part - plan->parts; i < WN_MAX_PRODUCTS; i++) plan->ends[i] = plan->blocks;
     }
-    plan->blocks += extras;
-    plan->grid = plan->blocks * copies;
+    plan->blocks += extra_blocks(plan, shape);
+    plan->grid = plan->blocks * plan->teams * plan->layers;
     if (!shape->accumulates && 4 * plan->grid > 3 * multiprocessors) plan->grid = WN_MAX(plan->grid, multiprocessors);
+    int sums = 0;
+    for (const draft *d = drafts; d < drafts + count; d++)
+        sums = WN_MAX(sums, most_bundles(d) * bundle_sum_bytes(d, team));
+    return sums;
+}
+
+/* Whatever teams the choices make, there must be blocks enough to hold their sums. Returns a block's bytes for those.
+ */
+static int prepare_dealing(wn_thin_plan *plan, draft *d, int choices, int multiprocessors, int sum_room) {
+    int unit = bundle_sum_bytes(d, 1), alone = instructions(&d->first->matrix), needed = choices * DEALT_BLOCKS;
+    int room = WN_MIN(WN_MIN(DEALT_SUM_BYTES, sum_room) / unit, WN_MIN(d->bundles * WN_TEAM, WN_THIN_MOST_ROOM));
+    plan->dealing = {d->bundles, room};
+    for (int members = 1; members <= WN_TEAM; members++) {
+        int further = d->first->format < WN_INPUT_INT8 ? 0 : members > 2 ? WN_TEAM - 1 : members - 1;
+        plan->dealing.speeds[members - 1] = (float)alone / (alone + further * MEMBER_INSTRUCTIONS);
+        needed = WN_MAX(needed, WN_CEIL_DIV(choices * WN_CEIL_DIV(d->bundles, room / members), members));
+    }
+    plan->grid = plan->blocks = WN_ROUND_UP(needed, multiprocessors);
+    for (int &end : plan->ends) end = plan->blocks;
+    d->blocks = plan->blocks / choices;
+    return room * unit;
 }
 
 /* ---- Shared memory ---- */
 
 /* Two members take different banks. */
-static int float_pitch(wn_input_format format, int pieces) {
-    return pieces * WN_INPUT_PIECE * (format == WN_INPUT_F32 ? 4 : 2) + 64;
+static int member_pitch(wn_input_format format, int pieces) {
+    return WN_ROUND_UP(wn_input_bytes(format, pieces), 128) + (format < WN_INPUT_INT8 ? 64 : 16);
 }
 
-static int input_bytes(const wn_thin_weights *weights, int pieces, int team) {
-    bool floats = weights->format < WN_INPUT_INT8;
-    return WN_ROUND_UP(floats ? team * float_pitch(weights->format, pieces)
-                              : pieces * WN_INPUT_PIECE / WN_GROUP * wn_group_bytes(team),
+static int input_bytes(const wn_thin_plan *plan, const wn_thin_weights *weights, int team) {
+    bool apart = weights->format < WN_INPUT_INT8 || plan->form == WN_THIN_WIDE;
+    return WN_ROUND_UP(apart ? team * member_pitch(weights->format, plan->pieces)
+                             : plan->pieces * wn_group_place(weights->format, team, WN_INPUT_PIECE / WN_GROUP),
                        128);
 }
 
 /* Sets the two offsets, from 0, and returns their end. */
-static int lay_out_inputs(int inputs[2], const draft *drafts, int count, int pieces, int team) {
+static int lay_out_inputs(wn_thin_plan *plan, const draft *drafts, int count, int team) {
     int first = 0;
-    for (const draft *d = drafts; d < drafts + count; d++) first = WN_MAX(first, input_bytes(d->first, pieces, team));
+    for (const draft *d = drafts; d < drafts + count; d++) first = WN_MAX(first, input_bytes(plan, d->first, team));
     bool twice = drafts->first->format != drafts->last->format;
-    inputs[0] = 0, inputs[1] = twice ? first : 0;
-    return first + (twice ? input_bytes(drafts->last, pieces, team) : 0);
+    plan->inputs[0] = 0, plan->inputs[1] = twice ? first : 0;
+    return first + (twice ? input_bytes(plan, drafts->last, team) : 0);
 }
 
 /* Places everything before the ring, and returns where that starts. */
-static int lay_out_memory(wn_thin_plan *plan, const draft *drafts, int count, int pieces, int team, int sums) {
+static int lay_out_memory(wn_thin_plan *plan, const draft *drafts, int count, int team, int sums) {
     int codebooks = 0;
     for (const draft *d = drafts; d < drafts + count; d++)
         codebooks = WN_MAX(codebooks, wn_codebook_bytes(d->first->matrix.type));
@@ -185,7 +229,7 @@ static int lay_out_memory(wn_thin_plan *plan, const draft *drafts, int count, in
     end += codebooks;
     if (drafts->first->matrix.type != drafts->last->matrix.type)
         plan->codebooks[1] = end, end += wn_codebook_bytes(drafts->last->matrix.type);
-    plan->ring = end + lay_out_inputs(plan->inputs, drafts, count, pieces, team);
+    plan->ring = end + lay_out_inputs(plan, drafts, count, team);
     plan->inputs[0] += end, plan->inputs[1] += end;
     return plan->ring;
 }
@@ -204,26 +248,32 @@ static int lay_out_run(wn_thin_weights *weights, const wn_thin_part *part, int c
     return rows * weights->pitch;
 }
 
-/* A stage is as many bundles as there are warps for, or as fit. If few do, it is a chunk of each. The ring has a slot
- * even if that takes more than `usual`. */
+/* A stage is as many lots as there are warps for, or as fit. If few do, it is a chunk of each. The ring has a slot even
+ * if that takes more than `usual`. */
 static void size_ring(wn_thin_plan *plan, const draft *d, int usual, int limit, bool late) {
     wn_thin_part *part = d->part;
-    int room = WN_MAX(usual - plan->ring, 1), bundles = most_bundles(d),
-        usable = room - room / 16; /* less the padding */
-    int bytes = bundles * d->bundle_bytes > usable ? WN_MIN(STAGE_BYTES, usable / 2) : late ? STAGE_BYTES : usable;
+    int room = WN_MAX(usual - plan->ring, 1), usable = room - room / 16; /* less the padding */
+    int lots = most_bundles(d) / lot_of(d), lot_bytes = lot_of(d) * d->bundle_bytes;
+    int stage = plan->form == WN_THIN_WIDE ? WIDE_STAGE_BYTES : STAGE_BYTES;
+    int bytes = lots * lot_bytes > usable            ? WN_MIN(stage, usable / 2)
+                : late || plan->form == WN_THIN_WIDE ? stage
+                                                     : usable;
     int turn = d->stride * part->splits, turns = WN_CEIL_DIV(d->columns, turn); /* a turn is a stride for each warp */
-    int turn_bytes = (int)WN_MIN((int64_t)d->bundle_bytes * turn / d->columns, d->bundle_bytes);
-    int crews = WN_MIN(WN_THIN_WORKERS / (part->bundle * part->splits), bundles), fit = bytes / d->bundle_bytes;
+    int turn_bytes = (int)WN_MIN((int64_t)lot_bytes * turn / d->columns, lot_bytes);
+    int crews = WN_MIN(WN_THIN_WORKERS / ((part->twins ? 1 : part->bundle) * part->splits), lots),
+        fit = bytes / lot_bytes;
     bool whole = 2 * fit > crews || turns == 1;
     int padded_fit = (limit - plan->ring) / padded_bytes(d, d->columns);
     int most = WN_MAX(WN_MIN(crews, whole ? WN_MIN(fit, padded_fit) : bytes / turn_bytes), 1);
-    part->per_stage = WN_CEIL_DIV(bundles, WN_CEIL_DIV(bundles, most));
-    int chunks = whole ? 1 : WN_CEIL_DIV(turns, WN_MAX(bytes / (part->per_stage * turn_bytes), 1));
+    int per_stage = WN_CEIL_DIV(lots, WN_CEIL_DIV(lots, most));
+    part->per_stage = per_stage * lot_of(d);
+    int chunks = whole ? 1 : WN_CEIL_DIV(turns, WN_MAX(bytes / (per_stage * turn_bytes), 1));
     int chunk = WN_MIN(WN_CEIL_DIV(turns, chunks) * turn, d->columns);
     part->chunks = WN_CEIL_DIV(d->columns, chunk);
     int first_bytes = lay_out_run(d->first, part, chunk), last_bytes = lay_out_run(d->last, part, chunk);
     part->run_bytes = WN_MAX(first_bytes, last_bytes);
-    int stages = WN_CEIL_DIV(bundles, part->per_stage) * part->chunks, slot = part->bundle * part->run_bytes;
+    int stages = WN_CEIL_DIV(plan->dealing.room ? plan->dealing.room : most_bundles(d), part->per_stage) * part->chunks,
+        slot = part->bundle * part->run_bytes;
     part->slots = WN_MAX(WN_MIN(WN_MIN(room / slot, stages), WN_THIN_MOST_SLOTS), 1);
     plan->shared_bytes = WN_MAX(plan->shared_bytes, plan->ring + part->slots * slot);
 }
@@ -236,6 +286,80 @@ static bool needs_chunks(const draft *drafts, int count) {
     return false;
 }
 
+/* ---- Forms ---- */
+
+/* Of shared memory. `usual` leaves room for a block of the next kernel. */
+struct budget {
+    int limit, usual;
+};
+
+static budget shared_budget(const wn_step *step) {
+    const wn_cuda *cuda = (const wn_cuda *)step->backend;
+    int limit = (int)cuda->shared_limit - 512, half = (int)wn_over_half_shared(cuda); /* the kernel declares a little */
+    return {limit, half < 80 << 10 ? limit : half - (3 << 10)};
+}
+
+static int largest_slot(const draft *drafts, int count) {
+    int slot = 0;
+    for (const draft *d = drafts; d < drafts + count; d++) slot = WN_MAX(slot, least_slot_bytes(d, d->part->splits));
+    return slot;
+}
+
+/* Tries a form. Its inputs may take half of `usual`, and must leave room for a slot, and for the sums of a lot. */
+static bool take_form(wn_thin_plan *plan, const draft *drafts, int count, wn_thin_form form, int team, budget shared) {
+    plan->form = form, plan->team_shift = __builtin_ctz(team);
+    int sums = LEAST_SUM_BYTES;
+    for (const draft *d = drafts; d < drafts + count; d++) {
+        bool bf16 = form == WN_THIN_GENERAL; /* a pair's second may be, whatever its first is */
+        d->part->twins = form == WN_THIN_WIDE && d->first->format >= WN_INPUT_INT8;
+        d->part->input_pitch = team > 1 ? member_pitch(bf16 ? WN_INPUT_BF16 : d->first->format, plan->pieces) : 0;
+        sums = WN_MAX(sums, lot_of(d) * bundle_sum_bytes(d, team));
+    }
+    return lay_out_inputs(plan, drafts, count, team) <= shared.usual / 2 &&
+           lay_out_memory(plan, drafts, count, team, sums) + largest_slot(drafts, count) <= shared.limit;
+}
+
+/* The wide kernel starts late and keeps the next from starting early, which only much work makes up for. Experts gain
+ * nothing, since few have more than two members. */
+static bool wide_pays(const wn_step *step, const wn_thin_shape *shape, const draft *drafts, int count) {
+    const wn_cuda *cuda = (const wn_cuda *)step->backend;
+    const wn_matrix *gate = &drafts->first->matrix, *up = &drafts->last->matrix;
+    int64_t cost = 0;
+    for (const draft *d = drafts; d < drafts + count; d++) cost += d->bundles * d->bundle_cost * shape->repeats;
+    if (!cuda->matrix->wide_products || !shape->narrowable || step->rows == 1 || gate->type != up->type ||
+        gate->row_bytes != up->row_bytes)
+        return false;
+    return !cuda->matrix->small_products ||
+           cost * WN_CEIL_DIV(step->rows, WN_TEAM) / cuda->multiprocessors >= WIDE_COST;
+}
+
+static budget choose_form(wn_thin_plan *plan, const wn_step *step, const wn_thin_shape *shape, const draft *drafts,
+                          int count) {
+    enum { NARROWING_BYTES = 2 << 10 };
+    budget shared = shared_budget(step), whole = {shared.limit - NARROWING_BYTES, shared.limit - NARROWING_BYTES};
+    bool precise = drafts->first->format == WN_INPUT_F32;
+    if (!precise && wide_pays(step, shape, drafts, count)) {
+        if (step->rows > WN_TEAM && take_form(plan, drafts, count, WN_THIN_WIDE, WN_WIDE_TEAM, whole)) return whole;
+        if (take_form(plan, drafts, count, WN_THIN_WIDE, WN_TEAM, whole)) return whole;
+    }
+    if (step->rows == 1 ||
+        !take_form(plan, drafts, count, precise ? WN_THIN_PRECISE : WN_THIN_GENERAL, WN_TEAM, shared))
+        take_form(plan, drafts, count, precise ? WN_THIN_PRECISE : WN_THIN_LEAN, 1, shared);
+    return shared;
+}
+
+/* The order of summation suits the blocks that a lone row would have. */
+static void choose_splits(wn_thin_plan lone, const wn_step *step, const wn_thin_shape *shape, draft *drafts,
+                          int count) {
+    int multiprocessors = ((const wn_cuda *)step->backend)->multiprocessors;
+    int room = shared_budget(step).limit - lay_out_memory(&lone, drafts, count, 1, LEAST_SUM_BYTES);
+    lone.rows = lone.teams = 1, lone.layers = shape->repeats;
+    for (draft *d = drafts; d < drafts + count; d++) d->part->splits = 1;
+    count_blocks(&lone, drafts, count, shape, multiprocessors, INT_MAX);
+    for (const draft *d = drafts; d < drafts + count; d++)
+        split_tiles(d, most_bundles(d), room, shape->routed && shape->paired);
+}
+
 wn_thin_plan wn_thin_make_plan(const wn_step *step, wn_thin_shape shape) {
     const wn_cuda *cuda = (const wn_cuda *)step->backend;
     bool precise = shape.precise || cuda->backend.precise, late = shape.routed && shape.paired;
@@ -243,40 +367,25 @@ wn_thin_plan wn_thin_make_plan(const wn_step *step, wn_thin_shape shape) {
     plan.bulk_copies = cuda->matrix->bulk_copies, plan.pace = late ? 0 : cuda->matrix->pace;
     for (int i = 0; i < shape.count; i++) plan.parts[i].weights = describe_weights(&shape.matrices[i], precise);
 
-    draft drafts[WN_MAX_PRODUCTS];
+    draft drafts[WN_MAX_PRODUCTS] = {};
     int count = 0;
-    int64_t cost = 0;
     for (int i = 0; i < shape.count; i += 1 + (shape.paired && i == 0), count++) {
         drafts[count] = start_draft(&plan.parts[i], &shape, shape.paired && i == 0);
-        cost += drafts[count].bundles * drafts[count].bundle_cost * shape.repeats;
+        plan.pieces = WN_MAX(plan.pieces, plan.parts[i].pieces);
     }
-    int limit = (int)cuda->shared_limit - 512, half = (int)wn_over_half_shared(cuda); /* the kernel declares a little */
-    int usual = half < 80 << 10 ? limit : half - (3 << 10), pieces = 0, slot = 0;
-    for (const draft *d = drafts; d < drafts + count; d++) pieces = WN_MAX(pieces, d->part->pieces);
-    int room = limit - lay_out_memory(&plan, drafts, count, pieces, 1, LEAST_SUM_BYTES);
-    for (const draft *d = drafts; d < drafts + count; d++) {
-        split_tiles(d, (int)WN_MIN(WN_CEIL_DIV(cost, cuda->multiprocessors * d->bundle_cost), d->bundles), room, late);
-        slot = WN_MAX(slot, least_slot_bytes(d, d->part->splits));
-    }
+    choose_splits(plan, step, &shape, drafts, count);
+    auto [limit, usual] = choose_form(&plan, step, &shape, drafts, count);
 
+    int team = 1 << plan.team_shift;
+    bool dealt = shape.routed && team > 1;
     plan.layers = shape.routed ? 1 : shape.repeats;
-    bool teams = step->rows > 1 && lay_out_inputs(plan.inputs, drafts, count, pieces, WN_TEAM) <= usual / 2 &&
-                 lay_out_memory(&plan, drafts, count, pieces, WN_TEAM, LEAST_SUM_BYTES) + slot <= limit;
-    int team = teams ? WN_TEAM : 1;
-    plan.team_shift = teams ? 2 : 0;
-    plan.teams = shape.routed ? step->rows * shape.repeats : WN_CEIL_DIV(step->rows, 1 << plan.team_shift);
-    plan.form = precise ? WN_THIN_PRECISE : teams ? WN_THIN_GENERAL : WN_THIN_LEAN;
-    plan.input_pitch = teams ? float_pitch(precise ? WN_INPUT_F32 : WN_INPUT_BF16, pieces) : 0;
-    deal_blocks(&plan, drafts, count, &shape, cuda->multiprocessors,
-                limit - slot - lay_out_memory(&plan, drafts, count, pieces, team, 0));
-    int sums = 0;
-    for (const draft *d = drafts; d < drafts + count; d++)
-        sums = WN_MAX(sums, most_bundles(d) * bundle_sum_bytes(d, team));
-    lay_out_memory(&plan, drafts, count, pieces, team, sums);
+    plan.teams = dealt ? 1 : shape.routed ? step->rows * shape.repeats : WN_CEIL_DIV(step->rows, team);
+    int sum_room = limit - largest_slot(drafts, count) - lay_out_memory(&plan, drafts, count, team, 0);
+    int sums = dealt ? prepare_dealing(&plan, drafts, step->rows * shape.repeats, cuda->multiprocessors, sum_room)
+                     : divide_blocks(&plan, drafts, count, &shape, cuda->multiprocessors, sum_room);
+    lay_out_memory(&plan, drafts, count, team, sums);
     plan.shared_bytes = shape.extra_bytes;
     for (const draft *d = drafts; d < drafts + count; d++) size_ring(&plan, d, usual, limit, late);
-    if (cuda->dependent_launch && !cuda->over_half && plan.grid <= cuda->multiprocessors)
-        plan.shared_bytes = WN_MAX(plan.shared_bytes, half);
     if (plan.form == WN_THIN_LEAN && needs_chunks(drafts, count)) plan.form = WN_THIN_LONG;
     if (plan.shared_bytes > limit)
         wn_backend_fail(step->backend, WINNOW_ERROR_UNSUPPORTED,

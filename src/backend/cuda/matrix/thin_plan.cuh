@@ -7,14 +7,17 @@
 enum {
     WN_TILE_ROWS = 8,
     WN_TEAM = 4,
+    WN_WIDE_TEAM = 8,
     WN_THIN_WORKERS = 15, /* warps; one more fetches the weights */
     WN_THIN_THREADS = (WN_THIN_WORKERS + 1) * WN_WARP,
     WN_THIN_MOST_SLOTS = 8,
+    WN_THIN_MOST_ROOM = 252,      /* as in wn_thin_dealing */
     WN_INPUT_PIECE = 8 * WN_WARP, /* the columns that a warp stages at once */
 
-    /* Shared memory starts with zeros, then two signals for each slot of the ring, and then the sums. */
+    /* Shared memory starts with zeros, then two signals for each slot of the ring, each warp's work, and the sums. */
     WN_THIN_ZERO_BYTES = 896,
-    WN_THIN_SUMS = WN_THIN_ZERO_BYTES + 2 * WN_THIN_MOST_SLOTS * 8,
+    WN_THIN_PARKED = WN_THIN_ZERO_BYTES + 2 * WN_THIN_MOST_SLOTS * 8,
+    WN_THIN_SUMS = WN_THIN_PARKED + (WN_THIN_WORKERS + 1) * 64,
 };
 
 /* How a team's inputs lie in shared memory. The last two are int8 in the order in which a type unpacks soonest:
@@ -27,12 +30,21 @@ WN_INLINE constexpr int wn_group_bytes(int team) {
     return WN_ROUND_UP(team * (WN_GROUP + 3 * (int)sizeof(float)), 16);
 }
 
-/* The lean kernel has teams of one, and chunks only for types that leave it the registers; the long one has
- * them for all. Both give the same bytes as the general one. */
-enum wn_thin_form : uint8_t { WN_THIN_LEAN, WN_THIN_LONG, WN_THIN_GENERAL, WN_THIN_PRECISE };
+/* Each four groups are padded, so that a row's four lanes read from different banks however many groups each has. */
+WN_INLINE constexpr unsigned wn_group_place(wn_input_format format, int team, unsigned group) {
+    return format == WN_INPUT_F32    ? group * 4 * WN_GROUP
+           : format == WN_INPUT_BF16 ? group * 2 * WN_GROUP
+                                     : group * wn_group_bytes(team) + group / 4 * 16;
+}
 
+/* The lean kernel has teams of one, and chunks only for types that leave it the registers; the long one has
+ * them for all. The wide one takes a whole multiprocessor, and inputs that are already narrow. All three give the same
+ * bytes as the general one. */
+enum wn_thin_form : uint8_t { WN_THIN_LEAN, WN_THIN_LONG, WN_THIN_GENERAL, WN_THIN_PRECISE, WN_THIN_WIDE };
+
+/* The members whose int8 inputs lie side by side. */
 WN_INLINE constexpr int wn_team_of(wn_thin_form form) {
-    return form < WN_THIN_GENERAL ? 1 : WN_TEAM;
+    return form == WN_THIN_GENERAL || form == WN_THIN_PRECISE ? WN_TEAM : 1;
 }
 
 WN_INLINE constexpr bool wn_lean_chunks(int type) {
@@ -62,9 +74,18 @@ struct wn_thin_part {
     uint8_t splits;      /* warps that share a tile */
     uint8_t per_stage;   /* bundles */
     uint8_t slots;       /* of the ring */
+    uint8_t twins;       /* 1 if a warp takes two tiles at once */
     uint16_t chunks;
     uint16_t pieces; /* of a member's staged inputs, which end with zeros */
+    int input_pitch; /* of members, if they are floats or the kernel is wide */
     int run_bytes;   /* a slot has a run of tiles for each place in the bundle */
+};
+
+/* For a launch whose blocks get their work on the device. */
+struct wn_thin_dealing {
+    int bundles;           /* of an expert */
+    int room;              /* a block's sums hold so many bundles of one member */
+    float speeds[WN_TEAM]; /* of teams by their size, against the smallest */
 };
 
 /* After the sums come the codebooks, the inputs and the ring. */
@@ -77,13 +98,19 @@ struct wn_thin_plan {
     bool paired, bulk_copies;
     wn_thin_form form;
     int pace;                          /* clock cycles for each 256 bytes that a block fetches */
-    int input_pitch;                   /* of members, if they are floats */
+    int pieces;                        /* the most of any part */
     int codebooks[2], inputs[2], ring; /* offsets; the second is for the second of a pair */
     int shared_bytes;
+    wn_thin_dealing dealing;
 
     int ends[WN_MAX_PRODUCTS];           /* of each part's blocks */
     wn_thin_part parts[WN_MAX_PRODUCTS]; /* the second of a pair has `weights` alone */
 };
+
+/* One member's. */
+WN_INLINE int wn_input_bytes(wn_input_format format, int pieces) {
+    return wn_group_place(format, 1, pieces * (WN_INPUT_PIECE / WN_GROUP));
+}
 
 /* A result's sums lie side by side, padded with zeros to a multiple of four. */
 WN_INLINE int wn_sum_pitch(const wn_thin_part *part) {
@@ -97,7 +124,8 @@ struct wn_thin_shape {
     int count, cols, bundle, repeats;
     bool paired, precise;
     bool accumulates;
-    bool routed;     /* instead, each repeat of each row has a team, and some of those do the work of others */
+    bool routed;     /* instead, repeats are a row's choices. Teams of them are dealt blocks on the device */
+    bool narrowable; /* its inputs can be narrowed beforehand */
     bool shifted;    /* blocks read `cols` from any multiple of `cols` */
     int extra_bytes; /* if not 0, each member has an extra block, which needs so much shared memory */
 };
