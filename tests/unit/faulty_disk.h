@@ -30,6 +30,7 @@ static struct {
     atomic_long polled;                 /* and of those, the ones for which no thread sleeps */
     atomic_long batches, batched_reads; /* asked for together */
     atomic_long fail_from;              /* reads with this number or a later one fail; 0: none */
+    atomic_llong bad_start, bad_end;    /* reads that lie mostly between these offsets fail, and slowly */
     atomic_bool stalls, refuses_direct, refuses_batches;
     atomic_int stalled;
     atomic_llong first_offsets[64];
@@ -37,6 +38,7 @@ static struct {
 
 static inline void reset_disk(void) {
     disk.reads = disk.in_place = disk.polled = disk.bytes = disk.batches = disk.batched_reads = disk.fail_from = 0;
+    disk.bad_start = disk.bad_end = 0;
     disk.stalls = disk.refuses_direct = disk.refuses_batches = false;
 }
 
@@ -56,9 +58,12 @@ static inline bool admit_read(int descriptor, size_t bytes, off_t offset) {
     disk.stalled++;
     while (disk.stalls) usleep(200);
     disk.stalled--;
+    off_t middle = offset + (off_t)bytes / 2;
+    bool bad = middle >= disk.bad_start && middle < disk.bad_end;
+    if (bad) usleep(5000);
     bool refused = disk.refuses_direct && is_direct(descriptor);
     errno = refused ? EINVAL : EIO;
-    return !refused && !(disk.fail_from && number >= disk.fail_from);
+    return !refused && !bad && !(disk.fail_from && number >= disk.fail_from);
 }
 
 static inline bool admit_parts(int descriptor, const struct iovec *parts, int count, off_t offset) {

@@ -179,6 +179,30 @@ static void a_read_error_ends_one_request(void **state) {
     }
 }
 
+/* Beside a GPU, an expert's earlier matrices have crossed the link by then. */
+static void one_bad_matrix_leaves_no_part_of_its_expert(void **state) {
+    (void)state;
+    for (placement where = CPU_CACHE; where <= GPU_CACHE; where++) {
+        winnow_model *model = open_model(where, false);
+        wn_store *store = &model->engine->cache->store;
+        const wn_network *network = store->network;
+        for (int matrix = 0; matrix < WN_EXPERT_MATRICES; matrix++, far_seed++) {
+            const wn_tensor *tensor = network->expert_matrices[network->layers - 1][matrix].slice.tensor;
+            disk.bad_start = tensor->data - tensor->file->mapping.data;
+            disk.bad_end = disk.bad_start + (long long)(tensor->rows * tensor->row_bytes);
+            int expert = store->experts - 1;
+            while (store->device.slot_of[expert] || store->ram.slot_of[expert]) expert--;
+            assert_null(wn_store_demand(store, expert));
+            assert_false(wn_backend_wait(model->engine->backend, &error));
+            assert_file_error(&error, &file, strerror(EIO));
+            assert_true(!store->device.slot_of[expert] && !store->ram.slot_of[expert]);
+            disk.bad_end = 0;
+            check(request(model, 0), &error);
+        }
+        winnow_model_close(model);
+    }
+}
+
 /* With the n-gram rows cached by a prompt, so that it is the experts that fail. */
 static void a_read_error_spoils_no_recording(void **state) {
     (void)state;
@@ -558,6 +582,7 @@ int main(int argc, char **argv) {
     static const char *const specs[] = {"qwen3.8-tiny:q4_k_xl", "deepseek-v4-tiny:q2"};
     const struct CMUnitTest tests[] = {
         MENDED(a_read_error_ends_one_request),
+        MENDED(one_bad_matrix_leaves_no_part_of_its_expert),
         MENDED(a_read_error_spoils_no_recording),
         MENDED(a_read_error_in_the_background_fails_nobody),
         MENDED(a_fault_while_loading_ends_one_request),

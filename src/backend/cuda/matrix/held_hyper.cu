@@ -227,7 +227,7 @@ WN_DEVICE void write_shares(const held_job *job, int row) {
 /* A member's activations, as bf16; the padding puts two members on different banks. */
 typedef uint16_t mix_memory[MOST_LOW + 32];
 
-/* A last block, which has no columns, writes the shares. The weights are in L2 by now. */
+/* A last block, which has no columns, writes the shares. On Hopper, the weights are in L2 by now. */
 template <bool SEVERAL>
 static __global__ void __launch_bounds__(ROOM, 2) mix_slices(const __grid_constant__ held_job job) {
     enum { STEPS = MOST_LOW / STEP, ROW_FLOATS = SLICES * sizeof(slice_sums) / sizeof(float), BATCH = SEVERAL ? 2 : 1 };

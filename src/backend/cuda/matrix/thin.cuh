@@ -5,12 +5,12 @@
  * the team's inputs, and then each takes every so-many-th stride of one tile of each stage. A tile's sums are added in
  * order at the end. How many warps share a tile depends on shapes alone, so a row's result depends on no other row.
  *
- * A lone warp takes about 8 cycles an instruction, so every address is worked out before the wait, and held there.
+ * A lone warp takes about 8 cycles an instruction, so addresses are worked out before the wait if they can be.
  *
  * A JOB is a struct with a `wn_thin_plan plan`, a constant PAIRS (true if it may be a feed-forward), and these
  * functions. Whole warps call the last two, so `result` may be past the last.
  *
- *     bool begin<FORM>(job, wn_thin_block *)     may change the block's share; false ends the block
+ *     bool begin<FORM>(job, wn_thin_block *)     may wait, then change the block's share or end the block
  *     wn_thin_run run(job, block, index)         the block's tiles that are at this place in their bundles
  *     bool settle(job, wn_thin_block *)          may wait, then move the runs or end the block
  *     S source(job, block, member, column)       where eight inputs are

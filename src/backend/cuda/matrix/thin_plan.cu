@@ -14,6 +14,7 @@ enum {
 
     /* Costs are in bytes fetched. */
     INSTRUCTIONS_A_BYTE = 100,
+    LEAST_INSTRUCTIONS = 45,  /* for a group */
     STAGE_INSTRUCTIONS = 80,  /* a warp's, beside its products */
     TEAM_INSTRUCTIONS = 110,  /* more for an int8 group, if there are several members */
     MEMBER_INSTRUCTIONS = 24, /* or for each further member of a dealt team */
@@ -44,7 +45,7 @@ static wn_thin_weights describe_weights(const wn_matrix *matrix, bool precise) {
 static int instructions(const wn_matrix *matrix) {
     if (matrix->type == WN_IQ2_XXS) return 90;
     if (wn_codebook_bytes(matrix->type)) return 130;
-    return matrix->block_shift > 1 || matrix->type == WN_IQ4_NL ? 70 : 45;
+    return matrix->block_shift > 1 || matrix->type == WN_IQ4_NL ? 70 : LEAST_INSTRUCTIONS;
 }
 
 /* A part, with what only the host needs. `last` is the second of a pair, or the same as `first`. */
@@ -183,6 +184,7 @@ static int divide_blocks(wn_thin_plan *plan, draft *drafts, int count, const wn_
 /* Whatever teams the choices make, there must be blocks enough to hold their sums. Returns a block's bytes for those.
  */
 static int prepare_dealing(wn_thin_plan *plan, draft *d, int choices, int multiprocessors, int sum_room) {
+    static_assert(3 * MEMBER_INSTRUCTIONS < 2 * LEAST_INSTRUCTIONS, "a team costs less than its members alone would");
     int unit = bundle_sum_bytes(d, 1), alone = instructions(&d->first->matrix), needed = choices * DEALT_BLOCKS;
     int room = WN_MIN(WN_MIN(DEALT_SUM_BYTES, sum_room) / unit, WN_MIN(d->bundles * WN_TEAM, WN_THIN_MOST_ROOM));
     plan->dealing = {d->bundles, room};

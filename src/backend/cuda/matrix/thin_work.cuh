@@ -1,4 +1,4 @@
-/* Where each warp and lane of the thin kernel reads and writes, worked out before the wait. */
+/* Where each warp and lane of the thin kernel reads and writes. */
 #ifndef WN_BACKEND_CUDA_MATRIX_THIN_WORK_CUH
 #define WN_BACKEND_CUDA_MATRIX_THIN_WORK_CUH
 
