@@ -226,7 +226,9 @@ static bool bring(wn_store *store, wn_slot *slot, winnow_error *error) {
     hurry(store, slot);
     if (!wn_store_has_link(store)) return settle(store, &store->device, slot, error);
     if (!wn_slot_is_read(slot)) return upload_as_read(store, slot, error);
-    return settle(store, &store->ram, slot, error) && upload(store, slot, INFINITY);
+    if (!settle(store, &store->ram, slot, error)) return false;
+    upload(store, slot, INFINITY);
+    return true;
 }
 
 bool wn_store_prefetch(wn_store *store, int expert, double limit) {
