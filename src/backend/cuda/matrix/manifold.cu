@@ -68,7 +68,7 @@ template <int MOST> WN_DEVICE void stage_row(const manifold *m, size_t row, floa
         if (column < m->width) write_columns<MOST>(m, row, column, written);
         WN_EACH(i, MOST) {
             staged[i * GROUPS + lane / 8][lane % 8] = written[i];
-            squares = wn_add_products(squares, written[i], written[i]);
+            squares = wn_dot4(written[i], written[i], squares);
         }
     }
     squares = wn_warp_sum(squares);
@@ -101,7 +101,7 @@ static __global__ void __launch_bounds__(slab_threads(MOST), MOST == 4 ? 2 : 1)
                 float sum = 0;
                 WN_EACH(j, WN_GROUP / 4) {
                     const float *w = weights[i] + 4 * j;
-                    sum = wn_add_products(sum, make_float4(w[0], w[1], w[2], w[3]), staged[row][line][j]);
+                    sum = wn_dot4(make_float4(w[0], w[1], w[2], w[3]), staged[row][line][j], sum);
                 }
                 sum = wn_warp_sum<LINES>(sum);
                 size_t logit = (size_t)(first + row) * (m.mixer.rows + 1) + first_logit + i;
@@ -165,7 +165,7 @@ template <int MOST> WN_DEVICE void write_x(const manifold *m, size_t row, const 
         sum = wn_add_scaled(
             sum, pre[i],
             wn_load4(m->residual + (row * streams_of<MOST>(m) + min(i, streams_of<MOST>(m) - 1)) * m->width + column));
-        squares = wn_add_products(squares, sum, sum);
+        squares = wn_dot4(sum, sum, squares);
         wn_store4(held + column, wn_times4(sum, gain));
     }
     float scale = rsqrtf(wn_block_sum(squares) / m->width + m->epsilon);

@@ -130,8 +130,9 @@ WN_DEVICE float4 wn_add_scaled(float4 sum, float factor, float4 a) {
                        fmaf(factor, a.w, sum.w));
 }
 
-WN_DEVICE float wn_add_products(float sum, float4 a, float4 b) {
-    return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
+/* Exact below 2^20, in a tenth of a division's instructions. */
+template <typename T> WN_DEVICE T wn_quotient(T count, T by) {
+    return (T)__fdividef(count + 0.5f, by);
 }
 
 /* An op's limit as wn_gated takes it. */

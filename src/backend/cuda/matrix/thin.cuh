@@ -69,7 +69,7 @@ WN_DEVICE void stage_members(const JOB *job, const wn_thin_block *block, int whi
 template <typename JOB> WN_DEVICE void copy_narrowed(const JOB *job, const wn_thin_block *block) {
     const wn_thin_part *part = &job->plan.parts[block->part];
     unsigned warps = WN_THIN_WORKERS / (block->members > WN_TEAM ? WN_WIDE_TEAM : WN_TEAM),
-             member = divide_warps(block->warp, warps);
+             member = wn_quotient<unsigned>(block->warp, warps);
     if (member >= block->members) return;
     unsigned first = 16 * (threadIdx.x - member * warps * WN_WARP),
              end = wn_input_bytes(part->weights.format, part->pieces);

@@ -23,11 +23,6 @@ struct deal_memory {
     int team_counts[WN_TEAM], placed;
 };
 
-/* Exact below 2^20, in a tenth of the instructions. */
-WN_DEVICE int quotient(int count, int by) {
-    return (int)__fdividef(count + 0.5f, by);
-}
-
 /* A thread for each choice. `sorted` and `teams` need a further barrier; the counts do not. */
 WN_DEVICE void make_teams(const deal_job *job, deal_memory *shared) {
     int choice = threadIdx.x, expert = choice < job->count ? job->choices[choice] : 0;
@@ -48,7 +43,7 @@ WN_DEVICE int count_blocks(const wn_thin_dealing *dealing, const int teams[WN_TE
     int all = 0;
     WN_EACH(i, WN_TEAM) {
         int each = max(min((int)(most * dealing->speeds[i]), dealing->room / (i + 1)), 1);
-        all += blocks[i] = teams[i] * quotient(dealing->bundles + each - 1, each);
+        all += blocks[i] = teams[i] * wn_quotient(dealing->bundles + each - 1, each);
     }
     return all;
 }
@@ -64,12 +59,12 @@ WN_DEVICE wn_thin_hand hand_of(const deal_job *job, const deal_memory *shared, c
         if (!members) index -= blocks[size - 1];
     }
     if (!members) return {};
-    int fewer = quotient(peer_blocks, peers), longer = peer_blocks - fewer * peers; /* so many teams have one more */
+    int fewer = wn_quotient(peer_blocks, peers), longer = peer_blocks - fewer * peers; /* so many teams have one more */
     int pieces = fewer + (index < longer * (fewer + 1));
     if (pieces == fewer) index -= longer;
-    int team = quotient(index, pieces), piece = index - team * pieces,
+    int team = wn_quotient(index, pieces), piece = index - team * pieces,
         bundles = job->launches[blockIdx.x].dealing.bundles;
-    int each = quotient(bundles, pieces), left = bundles - each * pieces;
+    int each = wn_quotient(bundles, pieces), left = bundles - each * pieces;
 
     const uint16_t *choices = shared->sorted + shared->teams[members - 1][team];
     const wn_expert_slot *slot = job->slots + shared->expert_of[choices[0]];

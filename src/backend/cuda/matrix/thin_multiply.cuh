@@ -1,6 +1,6 @@
-/* The arithmetic of the thin kernel: a warp's product with a tile. Lane
- * 4r + t reads row r of the tile. Every member of a team goes through the same operations, spelt out so that the
- * compiler cannot contract them differently for teams of different sizes. */
+/* The arithmetic of the thin kernel: a warp's product with a tile. Lane 4r + t reads row r of the tile. Every member of
+ * a team goes through the same operations, spelt out so that the compiler cannot contract them differently for teams of
+ * different sizes. */
 #ifndef WN_BACKEND_CUDA_MATRIX_THIN_MULTIPLY_CUH
 #define WN_BACKEND_CUDA_MATRIX_THIN_MULTIPLY_CUH
 
@@ -34,8 +34,8 @@ struct __align__(16) wn_warp_work {
     } all;
 };
 
-/* A lane's. Only the lean kernel has registers for the warp's too. In the others, they would spill, and the spills of
- * two blocks do not fit in L1; so they are parked in shared memory. */
+/* A lane's. Only the lean kernel has registers for the warp's too. In the others they would spill, so they are parked
+ * in shared memory. */
 struct wn_thin_work {
     wn_thin_cursor first; /* whose weights count from the start of a slot, less the skew */
     unsigned x_step;      /* 0 if the lane reads zeros */
@@ -286,7 +286,7 @@ WN_DEVICE void multiply_f32(const wn_thin_weights *weights, const wn_thin_work *
                 float sum = 0;
                 WN_EACH(i, WN_GROUP / 4) {
                     const float *w = values + 4 * i;
-                    sum = wn_add_products(sum, make_float4(w[0], w[1], w[2], w[3]), wn_load4(x + 4 * i));
+                    sum = wn_dot4(make_float4(w[0], w[1], w[2], w[3]), wn_load4(x + 4 * i), sum);
                 }
                 sums[member] += sum;
             }

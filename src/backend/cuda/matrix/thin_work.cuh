@@ -4,11 +4,6 @@
 
 #include "backend/cuda/matrix/thin_block.cuh"
 
-/* Exact for the few warps that there are. */
-WN_DEVICE unsigned divide_warps(unsigned warps, unsigned by) {
-    return (unsigned)__fdividef(warps + 0.5f, by);
-}
-
 /* A tile's twin is the second of its pair, whose matrix lies `apart` from the first, or else the next tile. */
 WN_DEVICE void place_twin(wn_thin_work *work, const wn_thin_part *part, ptrdiff_t apart) {
     const wn_thin_weights *w = &part->weights;
@@ -31,8 +26,9 @@ WN_DEVICE wn_thin_work plan_work(const JOB *job, const wn_thin_block *block, con
                                  bool *later_run) {
     const wn_thin_plan *plan = &job->plan;
     const wn_thin_part *part = &plan->parts[block->part];
-    unsigned crew = divide_warps(block->warp, part->splits), split = block->warp - crew * part->splits;
-    unsigned tile = crew << (FORM == WN_THIN_WIDE ? part->twins : 0), bundle = divide_warps(tile, block->bundle);
+    unsigned crew = wn_quotient<unsigned>(block->warp, part->splits), split = block->warp - crew * part->splits;
+    unsigned tile = crew << (FORM == WN_THIN_WIDE ? part->twins : 0),
+             bundle = wn_quotient<unsigned>(tile, block->bundle);
     unsigned place = tile - bundle * block->bundle;
     wn_thin_run own = run(job, block, place);
     const wn_thin_weights *w = *weights = own.weights;
@@ -75,17 +71,18 @@ WN_DEVICE wn_thin_work plan_work(const JOB *job, const wn_thin_block *block, con
     work.sums = wn_thin_sums_at(block, result) + place * wn_thin_tile_sums(block) + split * sizeof(float);
 
     int bundles = block->bundles - (int)bundle;
-    unsigned rounds = bundle < part->per_stage && bundles > 0 ? divide_warps(bundles - 1, part->per_stage) + 1 : 0;
-    work.warp = {.slot = {block->memory + WN_THIN_ZERO_BYTES, block->memory + plan->ring,
-                          block->bundle * part->run_bytes, (unsigned)from_lane(w->chunk_bytes, 0)},
-                 .chunk = {from_lane(split < strides ? (int)divide_warps(strides - split - 1, part->splits) + 1 : 0, 0),
-                           from_lane((int)w->chunk_strides, 0),
-                           from_lane((4 * part->splits >> w->lane_shift) * block_bytes, 0), from_lane(step, 0)},
-                 .next = {part->slots, part->chunks, from_lane(part->per_stage * WN_TILE_ROWS * w->matrix.row_bytes, 0),
-                          part->per_stage * block->bundle * wn_thin_tile_sums(block)},
-                 .all = {from_lane(rounds, 0), (unsigned)block->members,
-                         from_lane(block->memory + plan->codebooks[second], 0),
-                         FORM == WN_THIN_PRECISE ? part->input_pitch : block->sum_pitch}};
+    unsigned rounds =
+        bundle < part->per_stage && bundles > 0 ? wn_quotient<unsigned>(bundles - 1, part->per_stage) + 1 : 0;
+    work.warp = {
+        .slot = {block->memory + WN_THIN_ZERO_BYTES, block->memory + plan->ring, block->bundle * part->run_bytes,
+                 (unsigned)from_lane(w->chunk_bytes, 0)},
+        .chunk = {from_lane(split < strides ? (int)wn_quotient<unsigned>(strides - split - 1, part->splits) + 1 : 0, 0),
+                  from_lane((int)w->chunk_strides, 0), from_lane((4 * part->splits >> w->lane_shift) * block_bytes, 0),
+                  from_lane(step, 0)},
+        .next = {part->slots, part->chunks, from_lane(part->per_stage * WN_TILE_ROWS * w->matrix.row_bytes, 0),
+                 part->per_stage * block->bundle * wn_thin_tile_sums(block)},
+        .all = {from_lane(rounds, 0), (unsigned)block->members, from_lane(block->memory + plan->codebooks[second], 0),
+                FORM == WN_THIN_PRECISE ? part->input_pitch : block->sum_pitch}};
     if (FORM != WN_THIN_LEAN) park(&work, block);
     wn_hold(work);
     return work;
