@@ -112,6 +112,10 @@ typedef struct wn_link_calls {
     void (*relay)(wn_backend *backend, const wn_span *spans, int count, bool announce);
     void (*receive)(wn_backend *backend);
 
+    /* In the ops' lane, and may be recorded: relays those entries of a table of wn_expert_slot that `choices`, which is
+     * int32 [count] on the device, name. */
+    void (*relay_chosen)(wn_backend *backend, wn_ref to, wn_ref from, wn_ref choices, int count);
+
     /* In the ops' lane, and may be recorded. */
     void (*fetch)(wn_backend *backend, const wn_fetch *fetch);
 

@@ -124,6 +124,7 @@ static void compute_experts(void *context, const wn_step *step, int layer, const
         backend->device.record(backend);
     }
     if (gathers) wn_experts_gather(l->engine, step, layer, op);
+    if (runs_waves(l)) wn_experts_send_wave(l->engine, step, op);
     backend->ops.experts(step, op);
     if (gathers) wn_experts_release(l->engine);
 }

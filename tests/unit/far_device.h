@@ -18,7 +18,16 @@
 #include "base/buffer.h"
 #include "base/random.h"
 
-typedef enum far_action { FAR_OP, FAR_COPY, FAR_ZERO, FAR_MARK, FAR_FOLLOW, FAR_ANNOUNCE, FAR_FETCH } far_action;
+typedef enum far_action {
+    FAR_OP,
+    FAR_COPY,
+    FAR_ZERO,
+    FAR_MARK,
+    FAR_FOLLOW,
+    FAR_ANNOUNCE,
+    FAR_CHOSEN,
+    FAR_FETCH
+} far_action;
 
 typedef struct far_command {
     far_action action;
@@ -81,6 +90,12 @@ static void far_forget(wn_recording *list) {
     *list = (wn_recording){0};
 }
 
+static void far_run_chosen(const far_command *command) {
+    const int32_t *choices = wn_ref_pointer(command->fetch.choices);
+    for (int i = 0; i < command->fetch.count; i++)
+        ((wn_expert_slot *)command->to)[choices[i]] = ((const wn_expert_slot *)command->from)[choices[i]];
+}
+
 static void far_run_fetch(const wn_fetch *fetch) {
     const int32_t *choices = wn_ref_pointer(fetch->choices);
     const wn_address *places = wn_ref_pointer(fetch->places), *homes = wn_ref_pointer(fetch->homes);
@@ -111,6 +126,7 @@ static void far_run_next(far_device *far, wn_lane_id id) { // NOLINT(misc-no-rec
     if (next->action == FAR_ANNOUNCE) far->announced = true;
     if (next->action == FAR_COPY && !lost) memcpy(next->to, next->from, next->bytes);
     if (next->action == FAR_ZERO && !lost) memset(next->to, 0, next->bytes);
+    if (next->action == FAR_CHOSEN && !lost) far_run_chosen(next);
     if (next->action == FAR_FETCH && !lost) far_run_fetch(&next->fetch);
     if (next->action == FAR_OP && !lost) {
         next->step.backend = far->near;
@@ -262,6 +278,14 @@ static void far_receive(wn_backend *backend) {
     far_report_loss(backend);
 }
 
+static void far_relay_chosen(wn_backend *backend, wn_ref to, wn_ref from, wn_ref choices, int count) {
+    far_push(backend, WN_LANE_OPS,
+             (far_command){.action = FAR_CHOSEN,
+                           .to = wn_ref_pointer(to),
+                           .from = wn_ref_pointer(from),
+                           .fetch = {.choices = choices, .count = count}});
+}
+
 static void far_fetch(wn_backend *backend, const wn_fetch *fetch) {
     assert_in_range(fetch->count, 1, WN_FETCH_CHOICES);
     far_push(backend, WN_LANE_OPS, (far_command){.action = FAR_FETCH, .fetch = *fetch});
@@ -328,8 +352,8 @@ static wn_backend *far_open(const wn_backend_options *options, winnow_error *err
                    .replay = far_replay,
                    .discard = far_discard,
                    .measure = far_measure},
-        .link = {far_pin, far_unpin, far_transfer, far_mark, far_follow, far_reached, far_relay, far_receive, far_fetch,
-                 .deliver = NULL},
+        .link = {far_pin, far_unpin, far_transfer, far_mark, far_follow, far_reached, far_relay, far_receive,
+                 far_relay_chosen, far_fetch, .deliver = NULL},
         .description = "the far device",
         .precise = options->precise,
         .preferred_chunk = far->near->preferred_chunk,

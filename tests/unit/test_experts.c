@@ -308,20 +308,27 @@ static void a_short_prompt_fetches_only_what_it_routes_to(void **state) {
     winnow_model_close(model);
 }
 
-/* With room for all in the two tiers together, and in neither alone. */
-static void ram_holds_what_the_device_does_not(void **state) {
-    (void)state;
+/* The tiers hold about so many eighths of the experts. */
+static winnow_model *open_with_eighths(int on_device, int in_ram) {
     uint64_t least_ram;
     winnow_options options = {
         .context = CONTEXT, .chunk = 64, .expert_slots = 1, .cpu_experts = WINNOW_CPU_EXPERTS_OFF};
     wn_plan plan = least_plan(options, &least_ram);
     winnow_model *probe = open_model((winnow_options){.context = CONTEXT});
     int experts = probe->engine->network->layers * probe->engine->network->experts;
-    uint64_t wanted = wn_ram_shape_bytes(wn_ram_shape_of(probe->engine->network, experts * 7 / 8));
+    uint64_t wanted = wn_ram_shape_bytes(wn_ram_shape_of(probe->engine->network, experts * in_ram / 8));
     winnow_model_close(probe);
     options.ram = (least_ram + wanted - plan.ram_experts) * 8 / 7;
-    winnow_model *model = open_with_slots(experts / 2, options);
-    assert_in_range(model->engine->plan.ram_slots, experts * 3 / 4, experts - 1);
+    return open_with_slots(experts * on_device / 8, options);
+}
+
+/* With room for all in the two tiers together, and in neither alone. */
+static void ram_holds_what_the_device_does_not(void **state) {
+    (void)state;
+    winnow_model *model = open_with_eighths(4, 7);
+    const wn_plan *plan = &model->engine->plan;
+    int experts = model->engine->cache->store.experts;
+    assert_in_range(plan->ram_slots, experts * 3 / 4, experts - 1);
 
     settle(model);
     winnow_sequence *sequence = winnow_sequence_new(model, NULL);
@@ -333,7 +340,7 @@ static void ram_holds_what_the_device_does_not(void **state) {
 
     /* With two sizes of slot in RAM, one may overflow while the device holds mostly the other. A RAM that kept its
      * copies would read an eighth of what is uploaded. */
-    bool one_size = plan.all_experts == experts * plan.slot_bytes;
+    bool one_size = plan->all_experts == experts * plan->slot_bytes;
     assert_in_range(after.read - before.read, 0, one_size ? 0 : (after.uploaded - before.uploaded) / 50);
     winnow_model_close(model);
 }
@@ -386,6 +393,45 @@ static uint64_t choices_found(const winnow_model *model, wn_place place) {
     uint64_t found = 0;
     for (int layer = 0; layer < model->engine->network->layers; layer++) found += report.found[layer][place];
     return found;
+}
+
+/* Starts an expert that is in no tier on its way, and returns its slot in RAM. */
+static wn_slot *land_another(wn_store *store) {
+    int expert = 0;
+    while (store->device.slot_of[expert] || store->ram.slot_of[expert] ||
+           wn_store_size_of(store, expert) != WN_SLOT_LARGE)
+        expert++;
+    assert_true(expert < store->experts);
+    wn_store_land(store, expert, 0);
+    return store->ram.slot_of[expert];
+}
+
+static void reads_land_in_one_place_once_the_device_has_taken_the_last(void **state) {
+    (void)state;
+    winnow_model *model = open_with_eighths(2, 4);
+    wn_store *store = &model->engine->cache->store;
+    settle(model);
+    wn_slot *waiting = land_another(store), *landing = land_another(store);
+    assert_ptr_not_equal(landing, waiting);
+    for (int i = 0; i < 3; i++) {
+        wn_slot *delivered = wn_store_demand(store, landing->expert);
+        wn_traffic_await(&store->traffic, WN_LANE_IN, delivered->used[WN_LANE_IN]);
+        assert_true(landing->worth > WN_DUPLICATES); /* or the next eviction would take it */
+        assert_ptr_equal(land_another(store), landing);
+        wn_store_release(store, delivered);
+    }
+    winnow_model_close(model);
+}
+
+static void a_ram_with_room_for_all_keeps_what_has_landed(void **state) {
+    (void)state;
+    winnow_model *model = open_model((winnow_options){.context = CONTEXT, .expert_slots = 8});
+    wn_store *store = &model->engine->cache->store;
+    wn_slot *landing = land_another(store), *delivered = wn_store_demand(store, landing->expert);
+    wn_traffic_await(&store->traffic, WN_LANE_IN, delivered->used[WN_LANE_IN]);
+    assert_ptr_not_equal(land_another(store), landing);
+    assert_int_equal(landing->expert, delivered->expert);
+    winnow_model_close(model);
 }
 
 static void a_device_keeps_what_it_fetches_and_the_host_counts_it(void **state) {
@@ -472,6 +518,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(the_host_fetches_if_told_to_or_while_the_link_is_slow),
         cmocka_unit_test(a_short_prompt_fetches_only_what_it_routes_to),
         cmocka_unit_test(ram_holds_what_the_device_does_not),
+        cmocka_unit_test(reads_land_in_one_place_once_the_device_has_taken_the_last),
+        cmocka_unit_test(a_ram_with_room_for_all_keeps_what_has_landed),
         cmocka_unit_test(context_costs_slots_only_while_it_is_in_use),
         cmocka_unit_test(decoding_refills_the_slots_that_a_prompt_borrowed),
         cmocka_unit_test(the_hot_set_outlives_a_run_unless_it_is_damaged),

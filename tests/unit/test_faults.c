@@ -2,6 +2,7 @@
  * is worked round with a warning, and the next call gives the right bytes. */
 #include "far_device.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <sys/mman.h>
 
@@ -199,6 +200,25 @@ static void one_bad_matrix_leaves_no_part_of_its_expert(void **state) {
             disk.bad_end = 0;
             check(request(model, 0), &error);
         }
+        winnow_model_close(model);
+    }
+}
+
+static void a_read_that_is_still_failing_spares_the_next_request(void **state) {
+    (void)state;
+    for (placement where = CPU_CACHE; where <= GPU_CACHE; where++) {
+        winnow_model *model = open_model(where, false);
+        wn_store *store = &model->engine->cache->store;
+        int expert = store->experts - 1;
+        settle(model);
+        while (store->device.slot_of[expert] || store->ram.slot_of[expert]) expert--;
+        disk.bad_end = (long long)file.contents.length;
+        assert_true(wn_store_read(store, expert, INFINITY, true));
+        wn_experts_end(model->engine, WINNOW_ERROR_FILE);
+        disk.bad_end = 0;
+        const wn_slot *slot = wn_store_lowest(store)->slot_of[expert];
+        assert_true(!slot || wn_slot_is_read(slot));
+        check(request(model, 0), &error);
         winnow_model_close(model);
     }
 }
@@ -583,6 +603,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         MENDED(a_read_error_ends_one_request),
         MENDED(one_bad_matrix_leaves_no_part_of_its_expert),
+        MENDED(a_read_that_is_still_failing_spares_the_next_request),
         MENDED(a_read_error_spoils_no_recording),
         MENDED(a_read_error_in_the_background_fails_nobody),
         MENDED(a_fault_while_loading_ends_one_request),

@@ -135,6 +135,25 @@ static void relay(wn_backend *backend, const wn_span *spans, int count, bool ann
     }
 }
 
+enum { SLOT_WORDS = sizeof(wn_expert_slot) / sizeof(wn_address) };
+
+/* A thread for each word of each choice's entry. */
+static __global__ void relay_entries(wn_address *to, const volatile wn_address *from, const int32_t *choices,
+                                     unsigned count) {
+    unsigned word = blockIdx.x * blockDim.x + threadIdx.x;
+    wn_release_next();
+    wn_await_inputs();
+    if (word >= count * SLOT_WORDS) return;
+    unsigned at = choices[word / SLOT_WORDS] * SLOT_WORDS + word % SLOT_WORDS;
+    to[at] = from[at];
+}
+
+static void relay_chosen(wn_backend *backend, wn_ref to, wn_ref from, wn_ref choices, int count) {
+    enum { THREADS = 128 };
+    WN_LAUNCH(wn_cuda_of(backend), wn_grid(WN_CEIL_DIV(count * SLOT_WORDS, THREADS), THREADS), relay_entries,
+              wn_as<wn_address>(to), wn_as<wn_address>(from), wn_as<int32_t>(choices), count);
+}
+
 /* A stream that is idle, or has failed, will announce nothing more. */
 static void receive(wn_backend *backend) {
     wn_cuda *cuda = wn_cuda_of(backend);
@@ -201,7 +220,7 @@ void wn_cuda_link_open(wn_cuda *cuda) {
     }
     if (!wn_cuda_check(cuda, status, "making streams")) return;
     wn_cuda_link_reset(cuda);
-    cuda->backend.link = {pin, unpin, transfer, mark, follow, reached, relay, receive, wn_cuda_fetch};
+    cuda->backend.link = {pin, unpin, transfer, mark, follow, reached, relay, receive, relay_chosen, wn_cuda_fetch};
     if (cuda->found_peaks) cuda->backend.link.deliver = deliver;
 }
 

@@ -16,7 +16,8 @@ static wn_ref take(wn_buffer *buffer, size_t bytes) {
 
 static void lay_out_exchange(const wn_engine *engine, wn_exchange *exchange) {
     const wn_network *network = engine->network;
-    size_t row_choices = network->experts_used * sizeof(int32_t);
+    size_t row_choices = network->experts_used * sizeof(int32_t),
+           table_bytes = network->experts * sizeof(wn_expert_slot);
     size_t width = network->expert_matrices[0][WN_EXPERT_DOWN].slice.rows;
     size_t inputs = engine->plan.cpu_experts ? WN_DECODE_ROWS * width * sizeof(float) : 0;
     wn_buffer *buffer = &exchange->buffer;
@@ -25,7 +26,8 @@ static void lay_out_exchange(const wn_engine *engine, wn_exchange *exchange) {
     exchange->forecast = take(buffer, WN_DECODE_ROWS * row_choices);
     exchange->x = take(buffer, inputs);
     exchange->outputs = take(buffer, inputs * network->experts_used);
-    exchange->tables = take(buffer, WN_WAVE_TABLES * WN_ROUND_UP(network->experts * sizeof(wn_expert_slot), WN_ALIGN));
+    for (int i = 0; i < WN_WAVE_TABLES; i++) exchange->tables[i] = take(buffer, table_bytes);
+    exchange->last_table = take(buffer, table_bytes);
     exchange->directory = take(buffer, wn_experts_directory_bytes(engine));
 }
 
@@ -87,6 +89,7 @@ static bool set_up(wn_experts *cache, const winnow_options *options, winnow_erro
     if (!wn_store_open(&cache->store, engine->network, backend, plan->slots, plan->ram_slots, error) ||
         !backend->device.allocate(backend, &cache->exchange.buffer, error))
         return false;
+    memset(cache->exchange.buffer.host, 0, cache->exchange.buffer.bytes);
     cache->uses = wn_calloc(cache->store.experts, sizeof *cache->uses, error);
     cache->refill.ranking = wn_calloc(cache->store.experts, sizeof *cache->refill.ranking, error);
     if (!cache->uses || !cache->refill.ranking) return false;
@@ -211,10 +214,9 @@ void wn_experts_end(wn_engine *engine, winnow_status outcome) {
     wn_store *store = &cache->store;
     for (int expert = 0; outcome != WINNOW_OK && expert < store->experts; expert++)
         wn_store_expect(store, expert, false);
-    if (outcome == WINNOW_ERROR_DEVICE) {
-        wn_store_forget(store);
-        cache->refill.stale = true;
-    }
+    if (outcome == WINNOW_ERROR_FILE) wn_store_call_off_reads(store);
+    if (outcome == WINNOW_ERROR_DEVICE) wn_store_forget(store);
+    cache->refill.stale |= outcome == WINNOW_ERROR_FILE || outcome == WINNOW_ERROR_DEVICE;
     cache->counts.steps++;
 }
 

@@ -31,14 +31,16 @@ void wn_experts_end(wn_engine *engine, winnow_status outcome);
 /* Brings wn_experts_report up to date. */
 void wn_experts_publish(wn_experts *cache);
 
-/* ---- In waves, with or without forecasts: these three for each layer ---- */
+/* ---- In waves, with or without forecasts: these four for each layer ---- */
 
-/* Sends the host what it needs. It alone may be recorded. */
+/* Sends the host what it needs. It may be recorded. */
 void wn_experts_routed(wn_engine *engine, const wn_step *step, const wn_experts_op *op, wn_ref forecast);
 
-/* Fetches the experts that the device lacks, and computes all but a last wave. The caller then runs `op` for that one,
- * with engine->expert_table as its slots, and may issue more before the release. */
+/* Fetches the experts that the device lacks, and computes all but a last wave. For that one the caller then sends
+ * the wave and runs `op`, with engine->expert_table as its slots. Those two may be recorded, and more may be issued
+ * before the release. */
 void wn_experts_gather(wn_engine *engine, const wn_step *step, int layer, const wn_experts_op *op);
+void wn_experts_send_wave(wn_engine *engine, const wn_step *step, const wn_experts_op *op);
 void wn_experts_release(wn_engine *engine);
 
 /* ---- Fetched by the device ---- */

@@ -36,7 +36,6 @@ static bool receive_routing(wn_experts *cache) {
     (backend->link.receive ? backend->link.receive : backend->device.wait)(backend);
     if (!wn_step_proceed(job->step)) return false;
     wn_traffic_ops_ended(&cache->store.traffic);
-    wn_traffic_poll(&cache->store.traffic);
 
     const int32_t *choices = wn_host_of(cache->exchange.choices);
     int count = job->step->rows * job->op->used;
@@ -53,6 +52,20 @@ static bool receive_routing(wn_experts *cache) {
 
 /* In the order in which they can be computed. */
 typedef enum whereabouts { ON_DEVICE, ARRIVING, IN_RAM, ON_DISK, FOR_CPU, WHEREABOUTS } whereabouts;
+
+static bool may_be_moving(wn_store *store, int expert) {
+    wn_tier *tier = store->device.slot_of[expert] ? &store->device : &store->ram;
+    return tier->slot_of[expert] && !wn_store_ready(store, tier, expert);
+}
+
+/* Asking the device takes microseconds, so it is done now only if the answer matters: to a wanted expert, or to the
+ * refill, which must learn whether it has held this layer up. */
+static void learn_arrivals(wn_experts *cache) {
+    wn_store *store = &cache->store;
+    bool matters = !wn_traffic_passed(&store->traffic, WN_LANE_IN, cache->refill.last);
+    for (int i = 0; !matters && i < cache->job.count; i++) matters = may_be_moving(store, cache->job.wanted[i]);
+    if (matters) wn_traffic_poll(&store->traffic);
+}
 
 static whereabouts locate(wn_store *store, int expert) {
     if (wn_store_ready(store, &store->device, expert)) return ON_DEVICE;
@@ -74,6 +87,7 @@ static void sort_wanted(wn_experts *cache) {
     wn_layer_job *job = &cache->job;
     int found[WHEREABOUTS] = {0}, next[WHEREABOUTS] = {0}, chosen[WN_MAX_EXPERTS];
     uint8_t where[WN_MAX_EXPERTS];
+    learn_arrivals(cache);
     for (int i = 0; i < job->count; i++) {
         found[where[i] = locate(&cache->store, chosen[i] = job->wanted[i])]++;
         if (job->step->kind == WN_STEP_DECODE)
@@ -99,12 +113,14 @@ static void sort_wanted(wn_experts *cache) {
 static void ask_until(wn_experts *cache, int end) {
     wn_layer_job *job = &cache->job;
     wn_store *store = &cache->store;
-    int lacking = 0;
+    int lacking = 0, landed = job->step->kind == WN_STEP_DECODE ? 0 : WN_LANDINGS;
     end = WN_MIN(end, job->count);
     for (const int *expert = job->wanted + job->asked; expert < job->wanted + end; expert++) {
         if (store->device.slot_of[*expert]) continue;
         if (store->ram.slot_of[*expert])
             lacking++;
+        else if (wn_store_has_link(store) && landed < WN_LANDINGS)
+            wn_store_land(store, *expert, landed++);
         else if (wn_store_has_link(store))
             wn_store_read(store, *expert, WN_EXPECTED, true);
     }
@@ -113,31 +129,31 @@ static void ask_until(wn_experts *cache, int end) {
     wn_traffic_close(&store->traffic, WN_LANE_IN);
 }
 
-static void send_table(wn_experts *cache) {
-    const wn_layer_job *job = &cache->job;
-    wn_exchange *exchange = &cache->exchange;
-    wn_backend *backend = job->step->backend;
-    size_t bytes = job->op->experts * sizeof(wn_expert_slot), turn = exchange->waves++ % WN_WAVE_TABLES;
-    wn_ref table = wn_ref_at(exchange->tables, turn * WN_ROUND_UP(bytes, WN_ALIGN));
-    wn_traffic_await(&cache->store.traffic, WN_LANE_OPS, exchange->table_users[turn]);
-    wn_expert_slot *entries = memset(wn_host_of(table), 0, bytes);
-    for (int i = 0; i < job->held; i++)
-        entries[job->wave[i]->expert % job->op->experts] =
-            wn_expert_at(cache->store.network, job->layer, wn_ref_address(job->wave[i]->memory));
-    relay(backend, &(wn_span){job->op->slots, table, bytes}, 1, false);
-    exchange->table_users[turn] = wn_traffic_draw(&cache->store.traffic, WN_LANE_OPS);
+static void send_table(const wn_step *step, const wn_experts_op *op, wn_ref table) {
+    wn_backend *backend = step->backend;
+    int choices = step->rows * op->used;
+    if (backend->link.relay_chosen && choices < op->experts)
+        backend->link.relay_chosen(backend, op->slots, table, op->choices, choices);
+    else
+        relay(backend, &(wn_span){op->slots, table, op->experts * sizeof(wn_expert_slot)}, 1, false);
 }
 
-/* After this, the op computes the wanted experts from `first` to before `end`. */
-static void hold_wave(wn_experts *cache, int first, int end) {
+/* Once `table` has been sent, the op computes the wanted experts from `first` to before `end`. It looks at the entries
+ * of chosen experts alone, so the others stay as they are. */
+static void hold_wave(wn_experts *cache, int first, int end, wn_ref table) {
     wn_layer_job *job = &cache->job;
+    wn_expert_slot *entries = wn_host_of(table);
     wn_ticket arrival = 0;
+    for (int i = 0; i < job->count + job->cpu_count; i++)
+        entries[job->wanted[i] % job->op->experts] = (wn_expert_slot){0};
     for (; first < end && wn_step_proceed(job->step); first++) {
         wn_slot *slot = wn_store_demand(&cache->store, job->wanted[first]);
-        if (slot) job->wave[job->held++] = slot, arrival = WN_MAX(arrival, slot->used[WN_LANE_IN]);
+        if (!slot) continue;
+        job->wave[job->held++] = slot, arrival = WN_MAX(arrival, slot->used[WN_LANE_IN]);
+        entries[slot->expert % job->op->experts] =
+            wn_expert_at(cache->store.network, job->layer, wn_ref_address(slot->memory));
     }
     job->asked = WN_MAX(job->asked, end);
-    send_table(cache);
     wn_traffic_follow(&cache->store.traffic, WN_LANE_OPS, WN_LANE_IN, arrival);
 }
 
@@ -145,12 +161,22 @@ static void release_wave(wn_experts *cache) {
     wn_layer_job *job = &cache->job;
     wn_backend *backend = job->step->backend;
     if (backend->device.submit) backend->device.submit(backend);
-    while (job->held) wn_store_release(&cache->store, job->wave[--job->held]);
+    while (job->held) {
+        wn_slot *slot = job->wave[--job->held];
+        wn_usage_score(cache, slot->expert);
+        wn_store_release(&cache->store, slot);
+    }
 }
 
 static void run_wave(wn_experts *cache, int first, int end) {
-    hold_wave(cache, first, end);
-    cache->job.step->backend->ops.experts(cache->job.step, cache->job.op);
+    const wn_layer_job *job = &cache->job;
+    wn_exchange *exchange = &cache->exchange;
+    size_t turn = exchange->waves++ % WN_WAVE_TABLES;
+    wn_traffic_await(&cache->store.traffic, WN_LANE_OPS, exchange->table_users[turn]);
+    hold_wave(cache, first, end, exchange->tables[turn]);
+    send_table(job->step, job->op, exchange->tables[turn]);
+    exchange->table_users[turn] = wn_traffic_draw(&cache->store.traffic, WN_LANE_OPS);
+    job->step->backend->ops.experts(job->step, job->op);
     release_wave(cache);
 }
 
@@ -206,13 +232,18 @@ void wn_experts_gather(wn_engine *engine, const wn_step *step, int layer, const 
     sort_wanted(cache);
     int last_wave = run_early_waves(cache);
     if (job->cpu_count && wn_step_proceed(step)) compute_on_cpu(cache);
-    hold_wave(cache, last_wave, job->count);
+    hold_wave(cache, last_wave, job->count, cache->exchange.last_table);
+}
+
+void wn_experts_send_wave(wn_engine *engine, const wn_step *step, const wn_experts_op *op) {
+    if (wn_step_proceed(step)) send_table(step, op, engine->cache->exchange.last_table);
 }
 
 void wn_experts_release(wn_engine *engine) {
     wn_experts *cache = engine->cache;
     wn_layer_job *job = &cache->job;
     release_wave(cache);
+    for (int i = 0; i < job->cpu_count; i++) wn_usage_score(cache, job->wanted[job->count + i]);
     if (job->step->kind == WN_STEP_PROMPT) {
         wn_ahead_of_prompt(cache, job->step, job->layer + 1);
     } else {
@@ -225,5 +256,6 @@ void wn_experts_release(wn_engine *engine) {
         wn_store_expect(&cache->store, job->wanted[i], false);
         wn_store_release_ram(&cache->store, cache->store.ram.slot_of[job->wanted[i]]);
     }
+    wn_traffic_poll(&cache->store.traffic);
     if (!job->cpu_count && shares_with_cpu(cache, job->step)) wn_cpu_share_idle(cache->cpu_share);
 }

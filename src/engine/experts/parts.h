@@ -21,7 +21,10 @@ typedef struct wn_exchange {
     wn_buffer buffer;
     wn_ref choices, forecast; /* int32 [rows][used] */
     wn_ref x, outputs;        /* for the CPU's share: [rows][width], [rows][used][width] */
-    wn_ref tables;            /* wn_expert_slot [WN_WAVE_TABLES][experts], used in turn */
+
+    /* Of wn_expert_slot [experts]. A layer's early waves use the first ones in turn. Its last has one that never moves,
+     * so that sending it can be recorded; the next routing shows that it has been read. */
+    wn_ref tables[WN_WAVE_TABLES], last_table;
     wn_ticket table_users[WN_WAVE_TABLES];
     unsigned waves;
     wn_ref directory; /* see fetch.c; only with a link */
@@ -107,9 +110,11 @@ bool wn_refill_read(wn_experts *cache);
 void wn_hot_set_load(wn_experts *cache, const wn_gguf *gguf, const char *folder);
 void wn_hot_set_save(const wn_experts *cache);
 
-/* usage.c: scores the job's choices, which it has counted, and expects their experts. */
+/* usage.c: `note` expects the experts of the job's choices, which it has counted, and scores a prompt's. A token's are
+ * scored one by one as they are released, when the device no longer waits. */
 void wn_usage_begin(wn_experts *cache, const wn_step *step);
 void wn_usage_note(wn_experts *cache, const int32_t *choices);
+void wn_usage_score(wn_experts *cache, int expert);
 
 /* Scores `count` choices, which weigh so much after fading, and expects nothing. */
 void wn_usage_add(wn_experts *cache, int expert, int count, double weight);

@@ -3,7 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* A copy in RAM of what the device has too goes before any other, and the oldest such first. */
+/* A copy in RAM of what the device has too goes before any other, and the oldest such first; but not from a
+ * landing, which is kept for the next read. */
 #define DUPLICATE (2 * WN_DUPLICATES)
 
 /* A matrix from a file has a sector to spare, so that it can lie where the disk delivers it without a copy. */
@@ -55,8 +56,14 @@ static double worth_of(const wn_store *store, int expert) {
     return store->scores[expert] + (store->expected[expert] ? 2 * WN_EXPECTED : 0);
 }
 
+static bool is_landing(const wn_store *store, const wn_slot *slot) {
+    bool found = false;
+    for (int i = 0; i < WN_LANDINGS; i++) found |= store->landings[slot->size][i] == slot;
+    return found;
+}
+
 static void offer(wn_store *store, wn_tier *tier, wn_slot *slot) {
-    bool duplicate = tier == &store->ram && store->device.slot_of[slot->expert];
+    bool duplicate = tier == &store->ram && store->device.slot_of[slot->expert] && !is_landing(store, slot);
     wn_tier_offer(tier, slot, duplicate ? DUPLICATE + (double)slot->used[WN_LANE_IN] : worth_of(store, slot->expert));
 }
 
@@ -142,10 +149,9 @@ static wn_slot *claim_device(wn_store *store, int expert, double limit) {
 
 /* ---- Arriving ---- */
 
-bool wn_store_read(wn_store *store, int expert, double limit, bool urgent) {
+static void start_reading(wn_store *store, wn_slot *slot, bool urgent) {
     const wn_network *network = store->network;
-    wn_slot *slot = wn_store_has_link(store) ? claim_ram(store, expert, limit) : claim_device(store, expert, limit);
-    if (!slot) return false;
+    int expert = slot->expert;
     for (wn_lane_id lane = 0; lane < WN_LANES; lane++) wn_traffic_await(&store->traffic, lane, slot->used[lane]);
     int layer = expert / network->experts;
     uint8_t *to = slot->memory.buffer->host + slot->memory.offset;
@@ -155,7 +161,30 @@ bool wn_store_read(wn_store *store, int expert, double limit, bool urgent) {
                       to + offset_in_slot(network, layer, matrix), urgent);
     }
     offer(store, wn_store_lowest(store), slot);
-    return true;
+}
+
+bool wn_store_read(wn_store *store, int expert, double limit, bool urgent) {
+    wn_slot *slot = wn_store_has_link(store) ? claim_ram(store, expert, limit) : claim_device(store, expert, limit);
+    if (slot) start_reading(store, slot, urgent);
+    return slot != NULL;
+}
+
+/* Whether the device has taken its copy, so that emptying the slot loses nothing and waits for nothing. */
+static bool has_delivered(const wn_store *store, const wn_slot *slot) {
+    return slot->state == WN_SLOT_RESIDENT && !slot->held && store->device.slot_of[slot->expert] &&
+           wn_traffic_passed(&store->traffic, WN_LANE_IN, slot->used[WN_LANE_IN]);
+}
+
+void wn_store_land(wn_store *store, int expert, int landing) {
+    wn_slot **own = &store->landings[wn_store_size_of(store, expert)][landing], *before = *own;
+    if (before && has_delivered(store, before) && store->ram.count < store->experts) {
+        drop(store, &store->ram, before);
+        assign(store, &store->ram, before, expert);
+    } else {
+        *own = claim_ram(store, expert, WN_EXPECTED);
+    }
+    if (*own) start_reading(store, *own, true);
+    if (before && before->expert != WN_NO_EXPERT) wn_store_rank(store, before->expert);
 }
 
 static void hurry(wn_store *store, wn_slot *slot) {
@@ -204,17 +233,20 @@ static bool upload(wn_store *store, wn_slot *source, double limit) {
     return true;
 }
 
-/* Each matrix crosses the link while the disk reads the next. */
+/* Each matrix crosses the link while the disk reads the next; those that arrive together, as one. */
 static bool upload_as_read(wn_store *store, wn_slot *source, winnow_error *error) {
     const wn_expert_matrix *matrices = store->network->expert_matrices[source->expert / store->network->experts];
     wn_slot *slot = claim_for(store, source, INFINITY);
-    size_t start = 0;
-    for (int matrix = 0; matrix < WN_EXPERT_MATRICES; start += room_for(&matrices[matrix++])) {
+    size_t sent = 0, arrived = 0;
+    for (int matrix = 0; matrix < WN_EXPERT_MATRICES; matrix++) {
         if (!await_matrix(store, source, matrix, error)) {
             drop(store, &store->device, slot);
             return false;
         }
-        transfer(store, WN_LANE_IN, slot, source, start, room_for(&matrices[matrix]));
+        arrived += room_for(&matrices[matrix]);
+        if (matrix + 1 < WN_EXPERT_MATRICES && wn_reads_done(&source->reads[matrix + 1])) continue;
+        transfer(store, WN_LANE_IN, slot, source, sent, arrived - sent);
+        sent = arrived;
     }
     slot->held = false;
     wn_store_rank(store, slot->expert);
@@ -269,6 +301,13 @@ void wn_store_adopt(wn_store *store, wn_slot *slot, int expert) {
 
 void wn_store_release_ram(wn_store *store, wn_slot *slot) {
     offer(store, &store->ram, slot);
+}
+
+void wn_store_call_off_reads(wn_store *store) {
+    wn_tier *tier = wn_store_lowest(store);
+    for (wn_slot *slot = tier->slots; slot < tier->slots + tier->count; slot++) {
+        if (!wn_slot_is_read(slot)) drop(store, tier, slot);
+    }
 }
 
 void wn_store_forget(wn_store *store) {

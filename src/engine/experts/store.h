@@ -13,6 +13,10 @@ typedef struct wn_moved {
     uint64_t uploaded, spilled;
 } wn_moved;
 
+/* Landings are the slots of RAM into which a token's experts were last read. A virtual disk fills memory a sixth faster
+ * if the host's processor has that in its cache, so the next reads go there too. */
+enum { WN_LANDINGS = 4 };
+
 typedef struct wn_store {
     const wn_network *network;
     wn_reader *reader;
@@ -23,6 +27,7 @@ typedef struct wn_store {
     double *scores; /* [experts]: the base-2 logarithm of the decayed number of uses, on a scale that rises with time */
     bool *expected; /* [experts]: needed soon, so the last to be evicted */
     wn_moved moved;
+    wn_slot *landings[WN_SLOT_SIZES][WN_LANDINGS]; /* in RAM, or NULL */
     wn_address *places; /* optional, [experts]: kept at each one's slot on the device, or 0 */
 } wn_store;
 
@@ -66,6 +71,10 @@ void wn_store_make_room(wn_store *store, int slots, double limit);
 /* Starts reading an expert that is in no tier into the lowest one. False if that has nothing cheaper than `limit`. */
 bool wn_store_read(wn_store *store, int expert, double limit, bool urgent);
 
+/* The same, urgently, for an expert that is about to cross the link. It takes that landing, unless the device has yet
+ * to get what is there, or RAM is meant to hold every expert. */
+void wn_store_land(wn_store *store, int expert, int landing);
+
 /* Starts the expert's next move toward the device, without waiting for the disk. False as above. */
 bool wn_store_prefetch(wn_store *store, int expert, double limit);
 
@@ -79,6 +88,9 @@ void wn_store_adopt(wn_store *store, wn_slot *slot, int expert);
 
 /* Ends a hold on a slot in RAM. */
 void wn_store_release_ram(wn_store *store, wn_slot *slot);
+
+/* Drops the reads that have not ended. One that is failing now would otherwise fail whoever wants its expert next. */
+void wn_store_call_off_reads(wn_store *store);
 
 /* Drops whatever came over the link, for when a transfer may have failed. */
 void wn_store_forget(wn_store *store);

@@ -26,11 +26,6 @@ void wn_usage_add(wn_experts *cache, int expert, int count, double weight) {
     wn_store_rank(store, expert);
 }
 
-static void add_uses(wn_experts *cache, int expert, double weight) {
-    cache->store.expected[expert] = true;
-    wn_usage_add(cache, expert, cache->job.counts[expert % cache->store.network->experts], weight);
-}
-
 /* A prompt stops the clock and fades each layer as it gets there. Otherwise every layer's new experts would outrank
  * the later layers' old ones, and evict them just before they are needed. */
 static void note_prompt(wn_experts *cache, const int32_t *choices) {
@@ -43,9 +38,9 @@ static void note_prompt(wn_experts *cache, const int32_t *choices) {
     }
     for (int e = 0, expert = cache->job.layer * experts; e < experts; e++, expert++) {
         store->scores[expert] -= fading;
-        store->expected[expert] = false;
+        store->expected[expert] = cache->job.counts[e] > 0;
         if (cache->job.counts[e])
-            add_uses(cache, expert, weights[e]);
+            wn_usage_add(cache, expert, cache->job.counts[e], weights[e]);
         else
             wn_store_rank(store, expert);
     }
@@ -55,5 +50,10 @@ void wn_usage_note(wn_experts *cache, const int32_t *choices) {
     const wn_layer_job *job = &cache->job;
     if (job->step->kind == WN_STEP_PROMPT) note_prompt(cache, choices);
     for (int i = 0; job->step->kind == WN_STEP_DECODE && i < job->count; i++)
-        add_uses(cache, job->wanted[i], job->counts[job->wanted[i] % job->op->experts]);
+        wn_store_expect(&cache->store, job->wanted[i], true);
+}
+
+void wn_usage_score(wn_experts *cache, int expert) {
+    int count = cache->job.counts[expert % cache->store.network->experts];
+    if (cache->job.step->kind == WN_STEP_DECODE) wn_usage_add(cache, expert, count, count);
 }
