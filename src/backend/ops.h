@@ -275,7 +275,8 @@ typedef struct wn_route_op {
     wn_feed_forward_op shared;
 } wn_route_op;
 
-/* Where one expert's matrices are. With no `gate`, the expert is left out. */
+/* Where one expert's matrices are: each on a multiple of 16 bytes, if its size is such a multiple. With no `gate`, the
+ * expert is left out. */
 typedef struct wn_expert_slot {
     wn_address gate, up, down;
 } wn_expert_slot;

@@ -67,6 +67,13 @@ static inline size_t wn_over_half_shared(const wn_cuda *cuda) {
     return (cuda->shared_limit + 1024) / 2; /* the system keeps 1 KB for each block */
 }
 
+/* The grid, with more than half if it is its turn. */
+static inline wn_grid wn_alternate(const wn_cuda *cuda, wn_grid grid) {
+    if (cuda->dependent_launch && !cuda->over_half && (int)grid.blocks.x <= cuda->multiprocessors)
+        grid.shared_bytes = WN_MAX(grid.shared_bytes, wn_over_half_shared(cuda));
+    return grid;
+}
+
 /* Does nothing once the back end has failed, or for an empty grid. */
 void wn_cuda_launch(wn_cuda *cuda, wn_grid grid, const char *name, const void *kernel, void **arguments);
 

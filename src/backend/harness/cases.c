@@ -159,6 +159,7 @@ const char *const wn_further_cases[] = {
     "feed_forward {decode rows=7|prompt rows=65} gate={F32|Q8_0} limit=1",
     "experts {decode rows=48|prompt rows=130} used=6 of=8 hidden=64 gate={F32|IQ2_XXS down=Q2_K|MXFP4} limit=1 repeats "
     "skewed",
+    "experts decode rows={1|7} used=4 of=9 cols=2048 hidden=1024 gate=IQ2_XXS down=Q2_K limit=1 repeats absent",
     "experts {decode rows=1|prompt rows=33} checked=1 used=2 of=256 " DEEP_EXPERT " gate=IQ2_XXS down=Q2_K",
     "route {decode rows=48|prompt rows=130} {used=6 of=256 type=F16|used=3 of=6 type=F32} scaled {bias|table|ties|bias "
     "nan}",

@@ -25,11 +25,15 @@ void wn_cuda_route(const wn_step *caller, const wn_route_op *op) {
     wn_run_shared_expert(caller, op);
 }
 
+static void few_experts(const wn_step *step, const wn_experts_op *op) {
+    (wn_experts_go_solo(step, op) ? wn_solo_experts : wn_thin_experts)(step, op);
+}
+
 void wn_cuda_experts(const wn_step *step, const wn_experts_op *op) {
     if (op->down.rows % 4) /* the grouped kernel writes four outputs at a time */
         wn_thin_experts(step, op);
     else
-        WN_THIN_OR_WIDE(step, op, wn_thin_experts, wn_grouped_experts);
+        WN_THIN_OR_WIDE(step, op, few_experts, wn_grouped_experts);
 }
 
 /* A thread for every 4 values of y. */

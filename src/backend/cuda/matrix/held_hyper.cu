@@ -309,8 +309,7 @@ void wn_held_hyper_read(const wn_step *caller, const wn_hyper_read_op *op) {
     job.sums = (slice_sums *)wn_scratch_take(&step, (size_t)step.rows * SLICES * sizeof(slice_sums));
     if (!wn_step_proceed(&step)) return;
     wn_cuda *cuda = wn_cuda_of(step.backend);
-    job.rows = step.rows, job.pace = cuda->matrix->after_wide ? 0 : cuda->matrix->pace,
-    job.per_column = 1.0f / job.hyper.width;
+    job.rows = step.rows, job.pace = cuda->matrix->pace, job.per_column = 1.0f / job.hyper.width;
     int teams = WN_CEIL_DIV(step.rows, TEAM), injects = job.inject.rows > 0;
     size_t landing = step.rows > 1 ? WN_MIN(step.rows, TEAM) : 0;
     wn_launch(cuda,

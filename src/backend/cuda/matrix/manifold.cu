@@ -5,7 +5,7 @@
  * second kernel adds the slabs up. MOST is the number of streams if that is 4, and otherwise 8. */
 #include "backend/cuda/matrix/products.cuh"
 
-enum { TILE = 8, ROWS_PER_BLOCK = 64, FINISH_THREADS = 512 };
+enum { TILE = 8, MOST_BLOCK_ROWS = 64, FINISH_THREADS = 512 };
 
 struct manifold {
     float *residual;
@@ -15,7 +15,7 @@ struct manifold {
     wn_matrix mixer;
     const float *base, *scales, *gain;
     float epsilon, floor;
-    int iterations, slabs;
+    int iterations, slabs, block_rows;
     float *partial; /* [rows][mixer.rows + 1][slabs]: the logits, then the squares */
     float *x, *mixing;
 };
@@ -44,7 +44,7 @@ template <int MOST> WN_DEVICE void write_columns(const manifold *m, size_t row, 
     float4 y = wn_load4(m->y + row * m->width + column);
     WN_EACH(j, MOST) {
         out[j] = j < streams ? wn_scale4(y, post[j]) : float4{};
-        WN_EACH(i, MOST) out[j] = wn_add_scaled(out[j], i < streams && j < streams ? c[i * streams + j] : 0, before[i]);
+        WN_EACH(i, MOST) out[j] = wn_fma4(before[i], i < streams && j < streams ? c[i * streams + j] : 0, out[j]);
     }
     WN_EACH(j, MOST) {
         if (j < streams) wn_store4(residual + j * m->width, out[j]);
@@ -90,8 +90,7 @@ static __global__ void __launch_bounds__(slab_threads(MOST), MOST == 4 ? 2 : 1)
         wn_unpack_f32(m.mixer.type, row, stream * (m.width / WN_GROUP) + group, weights[i]);
     }
     wn_await_inputs();
-    for (int first = blockIdx.y * ROWS_PER_BLOCK, end = min(first + ROWS_PER_BLOCK, m.rows); first < end;
-         first += TILE) {
+    for (int first = blockIdx.y * m.block_rows, end = min(first + m.block_rows, m.rows); first < end; first += TILE) {
         int count = min(TILE, end - first);
         if (warp < count) stage_row<MOST>(&m, first + warp, staged[warp]);
         __syncthreads();
@@ -161,10 +160,10 @@ template <int MOST> WN_DEVICE void write_x(const manifold *m, size_t row, const 
 #pragma unroll 2
     for (int column = 4 * threadIdx.x; column < m->width; column += 4 * FINISH_THREADS) {
         float4 sum = {}, gain = wn_load4(m->gain + column);
-        WN_EACH(i, MOST)
-        sum = wn_add_scaled(
-            sum, pre[i],
-            wn_load4(m->residual + (row * streams_of<MOST>(m) + min(i, streams_of<MOST>(m) - 1)) * m->width + column));
+        WN_EACH(i, MOST) {
+            size_t stream = row * streams_of<MOST>(m) + min(i, streams_of<MOST>(m) - 1);
+            sum = wn_fma4(wn_load4(m->residual + stream * m->width + column), pre[i], sum);
+        }
         squares = wn_dot4(sum, sum, squares);
         wn_store4(held + column, wn_times4(sum, gain));
     }
@@ -226,7 +225,9 @@ template <int MOST> static void read_streams(const wn_step *caller, const wn_man
     m.x = wn_as<float>(op->x), m.mixing = wn_as<float>(op->mixing);
     if (!wn_step_proceed(&step)) return;
     wn_cuda *cuda = wn_cuda_of(step.backend);
-    WN_LAUNCH(cuda, wn_grid(dim3(m.slabs, WN_CEIL_DIV(step.rows, ROWS_PER_BLOCK)), slab_threads(MOST)),
+    /* A few rows are spread over the multiprocessors, and many share the loading of the mixer. */
+    m.block_rows = WN_MIN(WN_CEIL_DIV(step.rows, WN_MAX(cuda->multiprocessors / m.slabs, 1)), (int)MOST_BLOCK_ROWS);
+    WN_LAUNCH(cuda, wn_grid(dim3(m.slabs, WN_CEIL_DIV(step.rows, m.block_rows)), slab_threads(MOST)),
               write_and_project<MOST>, m);
     WN_LAUNCH(cuda, wn_grid(dim3(step.rows, m.mixer.rows > m.streams ? 2 : 1), FINISH_THREADS, m.width * sizeof(float)),
               finish_read<MOST>, m);

@@ -27,6 +27,7 @@ void wn_cuda_matrix_open(wn_cuda *cuda, const wn_backend_options *options) {
     cuda->matrix->held_hyper = !options->precise && !wn_switched_off(options, "held-hyper");
     cuda->matrix->wide_products = !wn_switched_off(options, "wide-products");
     cuda->matrix->small_products = !wn_switched_off(options, "small-products");
+    cuda->matrix->solo_experts = !options->precise && !wn_switched_off(options, "solo-experts");
     wn_dense_open(cuda);
 
     wn_ops *ops = &cuda->backend.ops;

@@ -11,6 +11,7 @@
     {"held-hyper", "decoding holds a hyper-connection's bf16 weights in registers (other bytes, within a relative 5e-3)"}, \
     {"wide-products", "large products of several decoded rows take whole multiprocessors, and two tiles a warp"}, \
     {"small-products", "smaller ones share multiprocessors with the kernels before and after them"}, \
+    {"solo-experts", "for a few rows, each warp takes whole tiles of an expert (other bytes, within 3e-2)"}, \
     {"bulk-copies", "on Hopper, decoding fetches weights with the copy engine, not cp.async"}, \
     {"paced-copies", "it fetches them no faster than memory gives them, so that other loads do not queue"}
 /* clang-format on */

@@ -7,9 +7,8 @@
 
 struct wn_cuda_matrix {
     struct cublasLtContext *library;
-    bool prompt_products, warpgroups, bulk_copies, held_hyper, wide_products, small_products;
-    bool after_wide; /* the last thin product was wide, so the kernel after it started late */
-    int pace;        /* as in wn_thin_plan; 0 where nothing is fetched early */
+    bool prompt_products, warpgroups, bulk_copies, held_hyper, wide_products, small_products, solo_experts;
+    int pace; /* as in wn_thin_plan; 0 where nothing is fetched early */
 };
 
 /* ---- The ops ---- */
@@ -51,6 +50,20 @@ bool wn_step_is_wide(const wn_step *step);
         (is_wide ? wide : thin)(step, op);                       \
     } while (0)
 
+/* Runs the op for as many rows at a time as make at most so many choices. */
+static inline void wn_in_windows(const wn_step *caller, const wn_experts_op *op, int choices,
+                                 void (*run)(wn_step step, const wn_experts_op *window)) {
+    wn_step step = *caller;
+    for (size_t first = 0; first < (size_t)caller->rows; first += step.rows) {
+        step.rows = WN_MIN(caller->rows - (int)first, choices / op->used);
+        wn_experts_op window = *op;
+        window.x = wn_ref_at(op->x, first * op->gate.cols * sizeof(float));
+        window.choices = wn_ref_at(op->choices, first * op->used * sizeof(int32_t));
+        window.out = wn_ref_at(op->out, first * op->used * op->down.rows * sizeof(float));
+        run(step, &window);
+    }
+}
+
 /* ---- thin.cu: a few rows, or any number in float32 ---- */
 
 void wn_thin_project(const wn_step *step, const wn_project_op *op);
@@ -59,6 +72,11 @@ void wn_thin_feed_forward(const wn_step *step, const wn_feed_forward_op *op);
 void wn_thin_route(const wn_step *step, const wn_route_op *op, float *logits); /* with its shared expert */
 void wn_thin_experts(const wn_step *step, const wn_experts_op *op);
 void wn_thin_hyper_read(const wn_step *step, const wn_hyper_read_op *op);
+
+/* ---- solo.cu: the experts of a few rows, where a block has room for many whole tiles ---- */
+
+bool wn_experts_go_solo(const wn_step *step, const wn_experts_op *op);
+void wn_solo_experts(const wn_step *step, const wn_experts_op *op);
 
 /* ---- held_hyper.cu: the same read, with bf16 weights that wait in registers ---- */
 
@@ -123,11 +141,6 @@ WN_DEVICE void wn_store4(uint16_t *to, float4 four) {
 WN_DEVICE float4 wn_add_share(float4 sum, float share, float4 y) {
     return make_float4(sum.x + __fmul_rn(share, y.x), sum.y + __fmul_rn(share, y.y), sum.z + __fmul_rn(share, y.z),
                        sum.w + __fmul_rn(share, y.w));
-}
-
-WN_DEVICE float4 wn_add_scaled(float4 sum, float factor, float4 a) {
-    return make_float4(fmaf(factor, a.x, sum.x), fmaf(factor, a.y, sum.y), fmaf(factor, a.z, sum.z),
-                       fmaf(factor, a.w, sum.w));
 }
 
 /* Exact below 2^20, in a tenth of a division's instructions. */

@@ -230,14 +230,6 @@ static void run_experts(wn_step step, const wn_experts_op *op) {
     }
 }
 
-void wn_thin_experts(const wn_step *caller, const wn_experts_op *op) {
-    wn_step step = *caller;
-    for (size_t first = 0; first < (size_t)caller->rows; first += step.rows) {
-        step.rows = WN_MIN(caller->rows - (int)first, WN_DEALT_CHOICES / op->used);
-        wn_experts_op window = *op;
-        window.x = wn_ref_at(op->x, first * op->gate.cols * sizeof(float));
-        window.choices = wn_ref_at(op->choices, first * op->used * sizeof(int32_t));
-        window.out = wn_ref_at(op->out, first * op->used * op->down.rows * sizeof(float));
-        run_experts(step, &window);
-    }
+void wn_thin_experts(const wn_step *step, const wn_experts_op *op) {
+    wn_in_windows(step, op, WN_DEALT_CHOICES, run_experts);
 }

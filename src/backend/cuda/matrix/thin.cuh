@@ -1,4 +1,4 @@
-/* The one kernel behind every product of a decode step.
+/* The kernel behind a decode step's products, but for the experts that solo.cu takes.
  *
  * A block multiplies some "tiles" of 8 weight rows by a "team" of up to 4 or 8 rows of the step. One warp fetches the
  * tiles into a ring in shared memory, a "stage" at a time, starting while earlier kernels still run. The others stage
@@ -23,10 +23,10 @@
 #define WN_BACKEND_CUDA_MATRIX_THIN_CUH
 
 #include "backend/cuda/matrix/thin_fetch.cuh"
+#include "backend/cuda/matrix/thin_loops.cuh"
 #include "backend/cuda/matrix/thin_work.cuh"
 
-WN_DEVICE void clear_memory(const wn_thin_plan *plan, const wn_thin_block *block) {
-    if (16 * threadIdx.x < WN_THIN_ZERO_BYTES) *wn_shared_at<uint4>(block->memory + 16 * threadIdx.x) = {};
+WN_DEVICE void clear_sums(const wn_thin_plan *plan, const wn_thin_block *block) {
 #pragma unroll 1
     for (int at = WN_THIN_SUMS + 16 * threadIdx.x; at < plan->codebooks[0]; at += 16 * WN_WORKER_THREADS)
         *wn_shared_at<uint4>(block->memory + at) = {};
@@ -115,7 +115,7 @@ template <wn_thin_form FORM, typename JOB> WN_DEVICE void run_block(const JOB &j
     wn_thin_block block = locate_block(plan, thin_memory);
     bool fetches = block.warp == WN_THIN_WORKERS;
     if (block.part < WN_MAX_PRODUCTS && fetches) make_signals(plan, &block);
-    if (block.part < WN_MAX_PRODUCTS && !fetches) clear_memory(plan, &block);
+    if (block.part < WN_MAX_PRODUCTS && !fetches) clear_sums(plan, &block);
     if (!begin<FORM>(&job, &block)) return;
     if (FORM < WN_THIN_GENERAL) block.members = 1, block.team_shift = 0;
     if (fetches) {
@@ -126,7 +126,7 @@ template <wn_thin_form FORM, typename JOB> WN_DEVICE void run_block(const JOB &j
         const wn_thin_weights *weights;
         bool later_run;
         wn_thin_work work = plan_work<FORM>(&job, &block, &weights, &later_run);
-        int type = from_lane(weights->matrix.type, 0),
+        int loop = from_lane(weights->loop, 0),
             buffers = 1 + (JOB::PAIRS && block.part == 0 && plan->inputs[1] != plan->inputs[0]);
         if (!settle(&job, &block)) return wn_copy_wait<0>();
         work.skew += (unsigned)(later_run ? block.bases[1] : block.bases[0]);
@@ -134,7 +134,7 @@ template <wn_thin_form FORM, typename JOB> WN_DEVICE void run_block(const JOB &j
         for (int which = 0; which < buffers; which++) stage_inputs<FORM>(&job, &block, which);
         wn_copy_wait<0>();
         wn_meet<WN_THIN_THREADS>();
-        wn_thin_multiply<FORM, JOB::PAIRS>(weights, type, &work);
+        wn_thin_multiply<FORM, JOB::PAIRS>(weights, loop, &work);
     }
 
     /* The last warps are the likeliest to be idle by now. */
@@ -176,14 +176,11 @@ template <typename JOB> static void wn_thin_launch(const wn_step *step, const JO
                                     thin_product<WN_THIN_GENERAL, JOB>, thin_product<WN_THIN_PRECISE, JOB>};
     if (!wn_step_proceed(step)) return;
     wn_cuda *cuda = wn_cuda_of(step->backend);
-    cuda->matrix->after_wide = plan->form == WN_THIN_WIDE;
     wn_grid grid(plan->grid, WN_THIN_THREADS, plan->shared_bytes);
     if constexpr (JOB::PAIRS) {
         if (plan->form == WN_THIN_WIDE) return WN_LAUNCH(cuda, grid, wide_product<JOB>, *job);
     }
-    if (cuda->dependent_launch && !cuda->over_half && plan->grid <= cuda->multiprocessors)
-        grid.shared_bytes = WN_MAX(grid.shared_bytes, wn_over_half_shared(cuda));
-    wn_launch(cuda, grid, "thin_product", kernels[plan->form], *job);
+    wn_launch(cuda, wn_alternate(cuda, grid), "thin_product", kernels[plan->form], *job);
 }
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef WN_BACKEND_CUDA_MATRIX_THIN_BLOCK_CUH
 #define WN_BACKEND_CUDA_MATRIX_THIN_BLOCK_CUH
 
-#include "backend/cuda/matrix/thin_twins.cuh"
+#include "backend/cuda/matrix/thin_multiply.cuh"
 
 enum { WN_WORKER_THREADS = WN_THIN_WORKERS * WN_WARP };
 

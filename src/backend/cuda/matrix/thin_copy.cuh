@@ -94,6 +94,17 @@ WN_DEVICE void wn_prefetch(const void *start, unsigned bytes) {
 #endif
 }
 
+/* The same, for a whole warp. */
+WN_DEVICE void wn_warp_prefetch(const void *start, unsigned bytes) {
+#if __CUDA_ARCH__ == 900
+    asm volatile(WN_ONE_LANE("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2")::"l"(start), "r"(bytes),
+                 "l"(wn_evict_first()));
+#else
+    for (unsigned at = 128 * (threadIdx.x % WN_WARP); at < bytes; at += 128 * WN_WARP)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"((const uint8_t *)start + at));
+#endif
+}
+
 /* `threads` start to copy a type's codebook, if it has one, to shared memory, which serves a warp's scattered reads
  * faster than L1 does. */
 WN_DEVICE void wn_codebook_start(int type, uint8_t *to, int threads) {

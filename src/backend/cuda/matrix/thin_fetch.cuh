@@ -76,7 +76,7 @@ WN_DEVICE bool fetch_stages(const JOB *job, wn_thin_block *block, wn_thin_block 
     asm volatile("barrier.arrive 1, %0;" ::"n"((int)WN_THIN_THREADS) : "memory");
     s.first.from += from_lane(block->bases[0], 0), s.second.from += from_lane(block->bases[1], 0);
 
-    unsigned signals = block->memory + WN_THIN_ZERO_BYTES, slot = 0, turns = 0, to = s.ring;
+    unsigned signals = block->memory, slot = 0, turns = 0, to = s.ring;
     wn_pacer pace = wn_pace_from_now(plan->pace);
 #pragma unroll 1
     for (int chunk = 0; s.rows > 0;) {
@@ -107,7 +107,7 @@ WN_DEVICE bool fetch_stages(const JOB *job, wn_thin_block *block, wn_thin_block 
 
 WN_DEVICE void make_signals(const wn_thin_plan *plan, const wn_thin_block *block) {
     const wn_thin_part *part = &plan->parts[block->part % WN_MAX_PRODUCTS];
-    unsigned signals = block->memory + WN_THIN_ZERO_BYTES;
+    unsigned signals = block->memory;
     if (threadIdx.x % WN_WARP == 0) {
 #pragma unroll 1
         for (unsigned slot = 0; slot < part->slots; slot++) {

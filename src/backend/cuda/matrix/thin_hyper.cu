@@ -119,7 +119,7 @@ WN_DEVICE wn_eight joined(const up_job *job, up_source source, int further) {
             unsigned stream = min(first + i, streams - 1); /* no branch, so that the loads overlap */
             wn_eight eight = wn_load8(job->partial + (source.partial + further + stream * stride));
             float scale = job->scales[source.scales + stream] * (first + i < streams);
-            sum = {wn_add_scaled(sum.low, scale, eight.low), wn_add_scaled(sum.high, scale, eight.high)};
+            sum = {wn_fma4(eight.low, scale, sum.low), wn_fma4(eight.high, scale, sum.high)};
         }
     }
     return sum;

@@ -12,8 +12,8 @@ struct wn_thin_cursor {
     unsigned weights, last_weights; /* past the end of the row, it reads the last again, whose inputs are zeros */
     unsigned x, summaries;
 
-    /* In the wide kernel: to the second tile's weights, the next two members' inputs, and the next one's summaries. */
-    unsigned twin, x_pitch, summary_pitch;
+    /* In the wide kernel: to the second tile's weights, and to the next member's inputs. */
+    unsigned twin, member_pitch;
 };
 
 /* A warp's share of a block: of one tile in each round, every splits-th stride. Chunk after chunk arrives in the slots
@@ -38,7 +38,6 @@ struct __align__(16) wn_warp_work {
  * in shared memory. */
 struct wn_thin_work {
     wn_thin_cursor first; /* whose weights count from the start of a slot, less the skew */
-    unsigned x_step;      /* 0 if the lane reads zeros */
     unsigned skew;        /* the low bits of its row's address in memory */
     unsigned sums;
     unsigned parked;
@@ -103,7 +102,7 @@ WN_DEVICE void each_tile(const wn_thin_work *given, int rounds, STRIDE stride, S
 #pragma unroll 1
             for (; left > 0; left--) {
                 stride(at, sums);
-                at.weights += steps.weight_step, at.x += work->x_step, at.summaries += steps.summary_step;
+                at.weights += steps.weight_step, at.x += steps.summary_step, at.summaries += steps.summary_step;
             }
             next = CHUNKS ? WN_RECALL(work, next) : own.warp.next;
             wn_signal_arrive(wn_used_signal(ring.signals, slot));
@@ -166,6 +165,18 @@ WN_DEVICE void describe_for_inputs(wn_group *out, const wn_block_q3_k *block, un
     out->coding = WN_SIGNED;
 }
 
+/* Two blocks of Q8_0 as one. Those are 17 whole words, so a row's four lanes read from different banks. */
+struct wn_q8_0_pair {
+    uint32_t words[2 * sizeof(wn_block_q8_0) / 4];
+};
+
+template <wn_type>
+WN_DEVICE void describe_for_inputs(wn_group *out, const wn_q8_0_pair *pair, unsigned, unsigned g, unsigned) {
+    const uint32_t *words = pair->words;
+    WN_EACH(i, 8) out->codes[i] = g ? words[9 + i] : funnel(words[i], words[i + 1], 16);
+    signed_codes(out, g ? wn_unpack_f16(words[8]).y : wn_unpack_f16(words[0]).x);
+}
+
 /* A nibble's low bits pick a magnitude and its third the sign, so a byte permute makes four codes. One multiplication
  * spreads the seven stored signs, in zipped order; the eighth makes their number even. */
 template <wn_type>
@@ -196,10 +207,30 @@ WN_DEVICE float add_dots(float sum, const wn_group *group, int first, int second
                          : fmaf(__fmul_rn(group->scale[0], of.x), first + second, sum);
 }
 
+/* A lane's part of a block-diagonal B. Only eight lanes load; the others keep their zeros, which halves the load's time
+ * in shared memory. Loads take the registers in turn, so that one need not wait for the product before it. */
+template <int FOURS> struct wn_diagonal {
+    uint4 words[FOURS] = {};
+
+    /* The same twice, in ways that the assembler cannot match: it would put two like loads behind a branch. */
+    bool loads[2] = {wn_lane() / 8 == wn_lane() % 4, (0x88442211u >> wn_lane() & 1) != 0};
+
+    /* Of two loads that follow one another, one should be `second`. */
+    __device__ __forceinline__ uint4 load(unsigned turn, unsigned address, bool second = false) {
+        uint4 &b = words[turn % FOURS];
+        asm volatile(
+            "{\n.reg .pred loads;\nsetp.ne.u32 loads, %5, 0;\n@loads ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];\n}"
+            : "+r"(b.x), "+r"(b.y), "+r"(b.z), "+r"(b.w)
+            : "r"(address), "r"((unsigned)loads[second]));
+        return b;
+    }
+};
+
 /* Each lane wants a dot product of its own. The group's halves are rows r and r + 8 of A, and B is zero but where
  * columns 2t and 2t + 1 meet lane t's depths, so the lane's own c[0] and c[3] are the two halves' dot products. */
-template <int TEAM, int MEMBERS>
-WN_DEVICE void add_group(float sums[MEMBERS], const wn_group *group, unsigned x, unsigned summary) {
+template <int TEAM, int MEMBERS, typename DIAGONAL>
+WN_DEVICE void add_group(float sums[MEMBERS], const wn_group *group, DIAGONAL *diagonal, unsigned turn, unsigned x,
+                         unsigned summary) {
     struct __align__(16) {
         float scales[TEAM], sums[TEAM], first_halves[TEAM];
     }
@@ -207,7 +238,7 @@ WN_DEVICE void add_group(float sums[MEMBERS], const wn_group *group, unsigned x,
     const uint32_t *codes = group->codes;
     const uint32_t a[2][4] = {{codes[0], codes[4], codes[1], codes[5]}, {codes[2], codes[6], codes[3], codes[7]}};
     WN_EACH(i, MEMBERS) {
-        uint4 b = *wn_shared_at<uint4>(x + i * WN_GROUP);
+        uint4 b = diagonal->load(turn * MEMBERS + i, x + i * WN_GROUP, WN_COUNT(diagonal->words) > 2 && i % 2);
         int c[4] = {};
         wn_mma_int8(c, a[0], b.x, b.y);
         wn_mma_int8(c, a[1], b.z, b.w);
@@ -221,13 +252,14 @@ WN_DEVICE void multiply_blocks(const wn_thin_work *work) {
     constexpr int TEAM = wn_team_of(FORM);
     constexpr unsigned GROUPS = wn_lane_groups(TYPE, BLOCK_GROUPS), LANES_A_BLOCK = BLOCK_GROUPS / GROUPS;
     auto all = WN_RECALL(work, all);
+    wn_diagonal<GROUPS * MEMBERS == 1 ? 1 : 2> diagonal;
     auto stride = [&](wn_thin_cursor at, float sums[WN_TEAM]) {
         const BLOCK *block = wn_shared_at<BLOCK>(min(at.weights, at.last_weights));
 #pragma unroll(TYPE == WN_Q6_K && MEMBERS > 1 ? 1 : GROUPS) /* that would not fit in the registers */
         for (unsigned i = 0; i < GROUPS; i++) {
             wn_group group;
             describe_for_inputs<TYPE>(&group, block, threadIdx.x % LANES_A_BLOCK * GROUPS, i, all.codebook);
-            add_group<TEAM, MEMBERS>(sums, &group, at.x + i * wn_group_bytes(TEAM),
+            add_group<TEAM, MEMBERS>(sums, &group, &diagonal, MEMBERS > 1 ? 0 : i, at.x + i * wn_group_bytes(TEAM),
                                      at.summaries + i * wn_group_bytes(TEAM));
         }
     };

@@ -14,12 +14,14 @@ enum {
 
     /* Costs are in bytes fetched. */
     INSTRUCTIONS_A_BYTE = 100,
-    LEAST_INSTRUCTIONS = 45,  /* for a group */
-    STAGE_INSTRUCTIONS = 80,  /* a warp's, beside its products */
-    TEAM_INSTRUCTIONS = 110,  /* more for an int8 group, if there are several members */
-    MEMBER_INSTRUCTIONS = 24, /* or for each further member of a dealt team */
-    TWIN_INSTRUCTIONS = 5,    /* or for each member and scale, in the wide kernel */
-    WIDE_COST = 300 << 10,    /* of a multiprocessor, from which that kernel pays */
+    LEAST_INSTRUCTIONS = 45,     /* for a group */
+    STAGE_INSTRUCTIONS = 80,     /* a warp's, beside its products */
+    TEAM_INSTRUCTIONS = 110,     /* more for an int8 group, if there are several members */
+    MEMBER_INSTRUCTIONS = 24,    /* or for each further member of a dealt team */
+    TWIN_INSTRUCTIONS = 5,       /* or for each member and scale, in the wide kernel */
+    ROLLED_INSTRUCTIONS = 70,    /* and more yet for Q6_K, whose loop for several members cannot be unrolled */
+    WIDE_COST = 200 << 10,       /* of a multiprocessor, from which that kernel pays */
+    WIDE_TEAMS_COST = 300 << 10, /* or of all the teams that it would replace */
 };
 
 static int packed_bytes(const wn_matrix *matrix, int cols) {
@@ -30,15 +32,14 @@ static int stride_columns(const wn_thin_weights *weights) {
     return WN_SLICE * weights->lane_groups;
 }
 
-static wn_input_format input_format(wn_type type) {
-    if (wn_type_describe(type)->block_values == 1) return WN_INPUT_BF16;
-    return type == WN_Q2_0 ? WN_INPUT_WOVEN : type == WN_IQ2_XXS ? WN_INPUT_ZIPPED : WN_INPUT_INT8;
-}
-
-static wn_thin_weights describe_weights(const wn_matrix *matrix, bool precise) {
-    int groups = wn_lane_groups(matrix->type, 1 << matrix->block_shift);
-    return {*matrix, precise ? WN_INPUT_F32 : input_format((wn_type)matrix->type), (uint8_t)groups,
-            (uint8_t)(matrix->block_shift - __builtin_ctz(groups))};
+/* Q8_0 is read two blocks at a time, where those are whole words. An expert's address is not known yet. */
+static wn_thin_weights describe_weights(wn_matrix matrix, const wn_thin_shape *shape, bool precise) {
+    bool pairs = matrix.type == WN_Q8_0 && shape->cols % (2 * WN_GROUP) == 0 && !shape->routed &&
+                 ((uintptr_t)matrix.data | matrix.row_bytes) % 4 == 0;
+    if (pairs) matrix.block_shift = 1, matrix.block_bytes *= 2;
+    int groups = wn_lane_groups(matrix.type, 1 << matrix.block_shift);
+    return {matrix, precise ? WN_INPUT_F32 : wn_input_format_of(matrix.type), (uint8_t)groups,
+            (uint8_t)(matrix.block_shift - __builtin_ctz(groups)), pairs ? (uint8_t)WN_PAIRED_Q8_0 : matrix.type};
 }
 
 /* Roughly, to multiply a group: its instructions, and a few for each pass through shared memory. */
@@ -126,7 +127,8 @@ static int most_bundles(const draft *d) {
 static int team_instructions(const draft *d, int team) {
     if (team == 1 || d->first->format < WN_INPUT_INT8) return 0;
     int scales = d->first->lane_groups == 4 ? 2 : 1; /* of a group */
-    return d->part->twins ? team * scales * TWIN_INSTRUCTIONS : TEAM_INSTRUCTIONS;
+    int rolled = d->first->matrix.type == WN_Q6_K ? ROLLED_INSTRUCTIONS : 0;
+    return rolled + (d->part->twins ? team * scales * TWIN_INSTRUCTIONS : TEAM_INSTRUCTIONS);
 }
 
 static int64_t block_cost(const draft *d, int team) {
@@ -238,13 +240,14 @@ static int lay_out_memory(wn_thin_plan *plan, const draft *drafts, int count, in
 
 /* Whole rows are copied together, unless their length would put them all on the same banks. Returns a run's bytes. */
 static int lay_out_run(wn_thin_weights *weights, const wn_thin_part *part, int chunk) {
+    enum { LONG_ROW = 1024 };       /* from which it pays to copy apart rows that would have two sets of banks */
     enum { LONG_FLOAT_ROW = 4096 }; /* floats conflict only in twos, which costs less than many short copies do */
     const wn_matrix *matrix = &weights->matrix;
     bool floats = weights->format == WN_INPUT_BF16;
     int bytes = weights->chunk_bytes = packed_bytes(matrix, chunk), rows = part->per_stage * WN_TILE_ROWS;
     weights->chunk_strides = WN_CEIL_DIV(chunk / stride_columns(weights), part->splits);
     if (part->chunks == 1 && (unsigned)bytes >= matrix->row_bytes &&
-        (matrix->row_bytes % 128 || (floats && bytes < LONG_FLOAT_ROW)))
+        (matrix->row_bytes % (bytes < LONG_ROW ? 128 : 64) || (floats && bytes < LONG_FLOAT_ROW)))
         return WN_ROUND_UP(rows * matrix->row_bytes + 15, 16);
     weights->pitch = floats ? bytes | 64 : wn_staged_pitch(matrix, bytes);
     return rows * weights->pitch;
@@ -297,8 +300,7 @@ struct budget {
 
 static budget shared_budget(const wn_step *step) {
     const wn_cuda *cuda = (const wn_cuda *)step->backend;
-    int limit = (int)cuda->shared_limit - 512, half = (int)wn_over_half_shared(cuda); /* the kernel declares a little */
-    return {limit, half < 80 << 10 ? limit : half - (3 << 10)};
+    return {wn_most_shared(cuda), wn_usual_shared(cuda)};
 }
 
 static int largest_slot(const draft *drafts, int count) {
@@ -328,11 +330,11 @@ static bool wide_pays(const wn_step *step, const wn_thin_shape *shape, const dra
     const wn_matrix *gate = &drafts->first->matrix, *up = &drafts->last->matrix;
     int64_t cost = 0;
     for (const draft *d = drafts; d < drafts + count; d++) cost += d->bundles * d->bundle_cost * shape->repeats;
-    if (!cuda->matrix->wide_products || !shape->narrowable || step->rows == 1 || gate->type != up->type ||
-        gate->row_bytes != up->row_bytes)
+    if (!cuda->matrix->wide_products || !shape->narrowable || step->rows == 1 ||
+        drafts->first->loop != drafts->last->loop || gate->row_bytes != up->row_bytes)
         return false;
-    return !cuda->matrix->small_products ||
-           cost * WN_CEIL_DIV(step->rows, WN_TEAM) / cuda->multiprocessors >= WIDE_COST;
+    return !cuda->matrix->small_products || cost / cuda->multiprocessors >= WIDE_COST ||
+           cost * WN_CEIL_DIV(step->rows, WN_TEAM) / cuda->multiprocessors >= WIDE_TEAMS_COST;
 }
 
 static budget choose_form(wn_thin_plan *plan, const wn_step *step, const wn_thin_shape *shape, const draft *drafts,
@@ -367,7 +369,7 @@ wn_thin_plan wn_thin_make_plan(const wn_step *step, wn_thin_shape shape) {
     bool precise = shape.precise || cuda->backend.precise, late = shape.routed && shape.paired;
     wn_thin_plan plan = {.cols = shape.cols, .rows = step->rows, .paired = shape.paired};
     plan.bulk_copies = cuda->matrix->bulk_copies, plan.pace = late ? 0 : cuda->matrix->pace;
-    for (int i = 0; i < shape.count; i++) plan.parts[i].weights = describe_weights(&shape.matrices[i], precise);
+    for (int i = 0; i < shape.count; i++) plan.parts[i].weights = describe_weights(shape.matrices[i], &shape, precise);
 
     draft drafts[WN_MAX_PRODUCTS] = {};
     int count = 0;

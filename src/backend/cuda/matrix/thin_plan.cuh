@@ -14,9 +14,8 @@ enum {
     WN_THIN_MOST_ROOM = 252,      /* as in wn_thin_dealing */
     WN_INPUT_PIECE = 8 * WN_WARP, /* the columns that a warp stages at once */
 
-    /* Shared memory starts with zeros, then two signals for each slot of the ring, each warp's work, and the sums. */
-    WN_THIN_ZERO_BYTES = 896,
-    WN_THIN_PARKED = WN_THIN_ZERO_BYTES + 2 * WN_THIN_MOST_SLOTS * 8,
+    /* Shared memory starts with two signals for each slot of the ring, then each warp's work, and the sums. */
+    WN_THIN_PARKED = 2 * WN_THIN_MOST_SLOTS * 8,
     WN_THIN_SUMS = WN_THIN_PARKED + (WN_THIN_WORKERS + 1) * 64,
 };
 
@@ -24,10 +23,15 @@ enum {
  * each 16 values transposed as a square, for Q2_0; the halves of each 8 interleaved, for IQ2_XXS. */
 enum wn_input_format : uint8_t { WN_INPUT_F32, WN_INPUT_BF16, WN_INPUT_INT8, WN_INPUT_WOVEN, WN_INPUT_ZIPPED };
 
+WN_INLINE constexpr wn_input_format wn_input_format_of(int type) {
+    if (type == WN_F32 || type == WN_F16 || type == WN_BF16) return WN_INPUT_BF16;
+    return type == WN_Q2_0 ? WN_INPUT_WOVEN : type == WN_IQ2_XXS ? WN_INPUT_ZIPPED : WN_INPUT_INT8;
+}
+
 /* Float inputs lie member after member. In int8 they lie group after group: each member's 32 codes, then the members'
  * scales, their sums, and the sums of their first halves. Sums are of the rounded values. */
-WN_INLINE constexpr int wn_group_bytes(int team) {
-    return WN_ROUND_UP(team * (WN_GROUP + 3 * (int)sizeof(float)), 16);
+WN_INLINE constexpr unsigned wn_group_bytes(unsigned team) {
+    return WN_ROUND_UP(team * (WN_GROUP + 3 * (unsigned)sizeof(float)), 16);
 }
 
 /* Each four groups are padded, so that a row's four lanes read from different banks however many groups each has. */
@@ -56,14 +60,29 @@ WN_INLINE constexpr int wn_lane_groups(int type, int block_groups) {
     return type == WN_Q2_K || type == WN_Q3_K || type == WN_Q6_K ? 4 : block_groups > 1 ? 2 : 1;
 }
 
+/* The dynamic shared memory that a block may take; its kernel declares a little more. */
+static inline int wn_most_shared(const wn_cuda *cuda) {
+    return (int)cuda->shared_limit - 512;
+}
+
+/* Where there is enough, this leaves room for a block of the next kernel. */
+static inline int wn_usual_shared(const wn_cuda *cuda) {
+    int half = (int)wn_over_half_shared(cuda);
+    return half < 80 << 10 ? wn_most_shared(cuda) : half - (3 << 10);
+}
+
+/* Loops are named by their types; this one takes a number that no type has. */
+enum { WN_PAIRED_Q8_0 = WN_Q8_0 + 1 };
+
 /* One matrix of a launch. */
 struct wn_thin_weights {
     wn_matrix matrix;
     wn_input_format format;
     uint8_t lane_groups, lane_shift; /* 1 << lane_shift lanes share a packed block */
-    uint16_t chunk_strides;          /* of a warp */
-    int chunk_bytes;                 /* of a row */
-    int pitch;                       /* of rows in the ring; with none, they lie as they do in the matrix */
+    uint8_t loop;
+    uint16_t chunk_strides; /* of a warp */
+    int chunk_bytes;        /* of a row */
+    int pitch;              /* of rows in the ring; with none, they lie as they do in the matrix */
 };
 
 /* The blocks of one matrix, or of a pair. */

@@ -10,8 +10,7 @@ WN_DEVICE void place_twin(wn_thin_work *work, const wn_thin_part *part, ptrdiff_
     bool pair = part->bundle > 1;
     work->first.twin = pair ? part->run_bytes : WN_TILE_ROWS * (w->pitch ? w->pitch : w->matrix.row_bytes);
     work->twin_skew = pair ? (unsigned)apart : w->pitch ? WN_TILE_ROWS * w->matrix.row_bytes : 0;
-    work->first.x_pitch = work->x_step ? 2 * part->input_pitch : 2 * part->input_pitch % 128;
-    work->first.summary_pitch = part->input_pitch;
+    work->first.member_pitch = part->input_pitch;
 }
 
 WN_DEVICE void park(wn_thin_work *work, const wn_thin_block *block) {
@@ -51,18 +50,14 @@ WN_DEVICE wn_thin_work plan_work(const JOB *job, const wn_thin_block *block, con
     wn_thin_work work = {.first = {start + ((4 * split + t) >> w->lane_shift) * block_bytes,
                                    start + bytes.length - block_bytes, inputs + lane_place(t),
                                    inputs + lane_place(t) + wn_team_of(FORM) * WN_GROUP},
-                         .x_step = step,
                          .skew = wn_skew(bytes.start) + (w->pitch ? row * w->matrix.row_bytes : 0)};
     if (floats) {
         work.first.weights = start + 4 * split * block_bytes + t * block_bytes / 4,
         work.first.last_weights += t * block_bytes / 4;
         work.first.x = inputs + min((int)lane / 4, block->members - 1) * part->input_pitch + 16 * t;
         result = {bundle, lane / 4, 2 * t};
-    } else if (FORM != WN_THIN_PRECISE && lane / 8 == t) {
+    } else if (FORM != WN_THIN_PRECISE) {
         work.first.x += lane / 4 % 2 * (FORM == WN_THIN_WIDE ? part->input_pitch : 16);
-    } else if (FORM != WN_THIN_PRECISE) { /* the others read zeros, from banks that those leave free */
-        work.first.x = block->memory + (inputs + lane_place(lane / 8) + WN_GROUP - block->memory) % 128,
-        work.x_step = 0;
     }
     if (FORM == WN_THIN_WIDE && !floats) {
         place_twin(&work, part, block->bundle > 1 ? run(job, block, 1).data - own.data : 0);
@@ -74,7 +69,7 @@ WN_DEVICE wn_thin_work plan_work(const JOB *job, const wn_thin_block *block, con
     unsigned rounds =
         bundle < part->per_stage && bundles > 0 ? wn_quotient<unsigned>(bundles - 1, part->per_stage) + 1 : 0;
     work.warp = {
-        .slot = {block->memory + WN_THIN_ZERO_BYTES, block->memory + plan->ring, block->bundle * part->run_bytes,
+        .slot = {block->memory, block->memory + plan->ring, block->bundle * part->run_bytes,
                  (unsigned)from_lane(w->chunk_bytes, 0)},
         .chunk = {from_lane(split < strides ? (int)wn_quotient<unsigned>(strides - split - 1, part->splits) + 1 : 0, 0),
                   from_lane((int)w->chunk_strides, 0), from_lane((4 * part->splits >> w->lane_shift) * block_bytes, 0),
