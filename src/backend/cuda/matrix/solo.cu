@@ -188,15 +188,20 @@ static wn_solo_job shape_job(const wn_cuda *cuda, const wn_weight *weight, bool 
     return job;
 }
 
+/* Where so many slots end, beside the inputs of a full team and of one with `members`. */
+static int bytes_for(const wn_solo_job *job, int type, int members, int slots) {
+    return sizeof(wn_solo_header) + wn_codebook_bytes(type) + job->team_bytes[WN_TEAM] + job->team_bytes[members] +
+           slots * job->slot_bytes;
+}
+
 /* The order of summation depends on this, so it must not look at the step's rows. */
 static bool suits(const wn_cuda *cuda, const wn_weight *weight, bool paired) {
     wn_solo_job job = shape_job(cuda, weight, paired);
     int block_groups = groups_of(weight->type), own = stride_groups(weight->type, block_groups);
     bool whole_strides = own == wn_lane_groups(weight->type, block_groups) || job.groups % (4 * own) == 0;
-    size_t least = sizeof(wn_solo_header) + wn_codebook_bytes(weight->type) + 2 * job.team_bytes[WN_TEAM] +
-                   (size_t)LEAST_SLOTS * job.slot_bytes;
     return kernel_for(weight->type) && weight->rows % WN_TILE_ROWS == 0 && weight->rows <= MOST_ROWS &&
-           job.line.tile_step % 16 == 0 && whole_strides && job.tile_bytes <= MOST_TILE_BYTES && least <= job.slots_end;
+           job.line.tile_step % 16 == 0 && whole_strides && job.tile_bytes <= MOST_TILE_BYTES &&
+           bytes_for(&job, weight->type, WN_TEAM, LEAST_SLOTS) <= (int)job.slots_end;
 }
 
 bool wn_experts_go_solo(const wn_step *step, const wn_experts_op *op) {
@@ -205,26 +210,41 @@ bool wn_experts_go_solo(const wn_step *step, const wn_experts_op *op) {
            suits(cuda, &op->gate, true) && suits(cuda, &op->down, false);
 }
 
-static void launch(const wn_step *step, const wn_experts_op *op, bool paired, const float *x, float *out) {
+/* The shared memory that the gate's launch takes from the down's, beside which it runs. Where it is its turn to have
+ * more than half, it asks for a slot for each warp, beside the inputs of a full team and a lone member. */
+static int borrowed_bytes(const wn_cuda *cuda, const wn_experts_op *op, int blocks) {
+    wn_solo_job gate = shape_job(cuda, &op->gate, true), down = shape_job(cuda, &op->down, false);
+    if (wn_alternate(cuda, wn_grid(blocks, 0)).shared_bytes == 0 || wn_usual_shared(cuda) == wn_most_shared(cuda))
+        return 0;
+    int wanted = bytes_for(&gate, op->gate.type, 1, warps_for(op->gate.type, groups_of(op->gate.type)));
+    int spare = down.slots_end - bytes_for(&down, op->down.type, WN_TEAM, 2 * LEAST_SLOTS);
+    return WN_MAX(WN_MIN(wanted - (int)gate.slots_end, spare), 0) / 128 * 128;
+}
+
+static void launch(const wn_step *step, const wn_experts_op *op, bool paired, int blocks, int more_bytes,
+                   const float *x, float *out) {
     const wn_weight *weight = paired ? &op->gate : &op->down;
-    wn_matrix_of(step, weight);
+    int block_groups = 1 << wn_matrix_of(step, weight).block_shift;
     if (!wn_step_proceed(step)) return;
     wn_cuda *cuda = wn_cuda_of(step->backend);
     wn_solo_job job = shape_job(cuda, weight, paired);
-    int choices = step->rows * op->used, blocks = WN_MAX(WN_ROUND_UP(choices, cuda->multiprocessors), 2);
+    job.slots_end += more_bytes;
     job.line.choices = wn_as<int32_t>(op->choices), job.line.slots = wn_as<wn_expert_slot>(op->slots);
-    job.line.count = choices, job.line.experts = op->experts;
+    job.line.count = step->rows * op->used, job.line.experts = op->experts;
     job.line.per_block = UINT32_MAX / blocks + 1;
     job.x = x, job.out = out, job.limit = wn_limit_of(op->limit);
     job.rows_per_choice = paired ? UINT32_MAX / op->used + 1 : 0;
-    wn_grid grid(blocks, warps_for(weight->type, groups_of(weight->type)) * WN_WARP, job.slots_end + OVERSHOOT);
+    wn_grid grid(blocks, warps_for(weight->type, block_groups) * WN_WARP, job.slots_end + OVERSHOOT);
     wn_launch(cuda, wn_alternate(cuda, grid), "solo_experts", kernel_for(weight->type), job);
 }
 
 static void run_experts(wn_step step, const wn_experts_op *op) {
     float *hidden = (float *)wn_scratch_take(&step, (size_t)step.rows * op->used * op->gate.rows * sizeof(float));
-    launch(&step, op, true, wn_as<float>(op->x), hidden);
-    launch(&step, op, false, hidden, wn_as<float>(op->out));
+    const wn_cuda *cuda = (const wn_cuda *)step.backend;
+    int blocks = WN_MAX(WN_ROUND_UP(step.rows * op->used, cuda->multiprocessors), 2);
+    int borrowed = borrowed_bytes(cuda, op, blocks);
+    launch(&step, op, true, blocks, borrowed, wn_as<float>(op->x), hidden);
+    launch(&step, op, false, blocks, -borrowed, hidden, wn_as<float>(op->out));
 }
 
 void wn_solo_experts(const wn_step *step, const wn_experts_op *op) {

@@ -19,7 +19,7 @@ struct wn_solo_job {
     wn_solo_line line;
     const float *x;
     float *out;
-    unsigned rows_per_choice; /* of x, in 2^-32; 0 stands for 1 */
+    unsigned rows_per_choice; /* as wn_input_row takes it */
     unsigned cols, pieces, outputs, row_bytes;
     unsigned tile_bytes, copy_bytes; /* the same if a tile is copied whole, and not run by run */
     unsigned run_pitch, slot_bytes, slots_end;
@@ -134,7 +134,7 @@ WN_DEVICE staged_piece locate_piece(const wn_solo_job *job, const wn_solo_share 
     member -= second ? share->teams[0].members : 0, column += 8 * wn_lane();
     unsigned size = wn_team_size(team->members), choice = team->choices[member];
     unsigned group = (second ? inputs[1] : inputs[0]) + wn_group_place(FORMAT, size, column / WN_GROUP);
-    unsigned row = job->rows_per_choice ? __umulhi(choice, job->rows_per_choice) : choice;
+    unsigned row = wn_input_row(choice, job->rows_per_choice);
     return {column < job->cols ? (int)(row * job->cols + column) : -1,
             group + member * WN_GROUP + wn_lane_offset(FORMAT), group + size * WN_GROUP + 4 * member, size};
 }

@@ -13,7 +13,7 @@ struct rows_job {
 
     /* For experts, a team is made of choices. Either `hands` say which, or each of the `choices` is alone. */
     int experts;
-    unsigned rows_per_choice; /* of the input, in 2^-32; 0 stands for 1 */
+    unsigned rows_per_choice; /* as wn_input_row takes it */
     const int32_t *choices;
     const wn_expert_slot *slots;
     const wn_thin_hand *hands;
@@ -25,10 +25,6 @@ struct rows_job {
 };
 
 /* ---- Experts ---- */
-
-WN_DEVICE int input_row(const rows_job *job, int choice) {
-    return job->rows_per_choice ? __umulhi(choice, job->rows_per_choice) : choice;
-}
 
 /* The next kernel waits for this one alone, so one block must wait for those before. */
 WN_DEVICE bool stand_down(void) {
@@ -80,7 +76,7 @@ template <wn_thin_form FORM> WN_DEVICE bool begin(const rows_job *job, wn_thin_b
 /* A member's rows of the output and of the input. */
 WN_DEVICE int2 rows_of(const rows_job *job, const wn_thin_block *block, int member) {
     int row = job->hands ? (uint16_t)(block->choices >> 16 * member) : (block->team << block->team_shift) + member;
-    return make_int2(row, input_row(job, row));
+    return make_int2(row, wn_input_row(row, job->rows_per_choice));
 }
 
 WN_DEVICE wn_thin_run run(const rows_job *job, const wn_thin_block *block, int second) {

@@ -35,6 +35,11 @@ template <typename T> WN_DEVICE void wn_hold(T &value) {
     memcpy(&value, words, sizeof words);
 }
 
+/* The row of x that a choice reads. The factor is in 2^-32, and 0 stands for 1. */
+WN_DEVICE unsigned wn_input_row(unsigned choice, unsigned rows_per_choice) {
+    return rows_per_choice ? __umulhi(choice, rows_per_choice) : choice;
+}
+
 /* ---- Results ---- */
 
 /* A thread's place among a block's results, if each bundle gives WN_TILE_ROWS for each member. */

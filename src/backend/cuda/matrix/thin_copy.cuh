@@ -4,6 +4,7 @@
 #define WN_BACKEND_CUDA_MATRIX_THIN_COPY_CUH
 
 #include "backend/cuda/matrix/blocks.cuh"
+#include "backend/cuda/mixers.cuh"
 #include "backend/cuda/signals.cuh"
 
 /* Shared memory is named by addresses here. Keeping one costs a register; forming it anew costs tens of cycles. */
@@ -101,7 +102,7 @@ WN_DEVICE void wn_warp_prefetch(const void *start, unsigned bytes) {
                  "l"(wn_evict_first()));
 #else
     for (unsigned at = 128 * (threadIdx.x % WN_WARP); at < bytes; at += 128 * WN_WARP)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"((const uint8_t *)start + at));
+        wn_prefetch_line((const uint8_t *)start + at);
 #endif
 }
 
