@@ -67,7 +67,7 @@ static void both_models_go_on_after_a_restart_as_if_there_was_none(void **state)
 
 static void damage(const char *file, int how) {
     switch (how) {
-    case 0: overwrite(file, 30, "x", 1); break;
+    case 0: overwrite(file, offsetof(wn_record, id), "damage", 6); break; /* one byte of a random id might stay */
     case 1: overwrite(file, WN_RECORD_BYTES + 1000, "damage", 6); break;
     case 2: assert_int_equal(truncate(file, 9000), 0); break;
     case 3: assert_int_equal(truncate(file, 0), 0); break;
