@@ -8,7 +8,7 @@
 #include "base/half.h"
 #include "base/random.h"
 
-enum { BLOCK = WN_PEAK_BLOCK, LANES = 8 };
+enum { BLOCK = WN_PEAK_BLOCK, LANES = 8, PEAKS_SPAN = BLOCK * BLOCK /* the logits under a block of peaks */ };
 
 #define COLDEST 1e-6f /* any temperature below this is greedy */
 
@@ -192,6 +192,11 @@ static void select_best(const wn_sampler *sampler, wn_logit_row row, int count, 
     for (int i = k - 1; i >= 0; i--) sift_down(heap, k, i, (candidate){score_of(sampler, logits, i), i});
     for (int start = k - k % BLOCK; start < count; start += BLOCK) {
         int end = WN_MIN(start + BLOCK, count);
+        if (row.peaks && start % PEAKS_SPAN == 0 && count - start >= PEAKS_SPAN &&
+            !block_exceeds(row.peaks + start / BLOCK, heap[0].score)) {
+            start += PEAKS_SPAN - BLOCK;
+            continue;
+        }
         if ((row.peaks && row.peaks[start / BLOCK] <= heap[0].score) || !allowed_in(sampler, start / BLOCK)) continue;
         if (!row.peaks && end - start == BLOCK && !block_exceeds(logits + start, heap[0].score)) continue;
         for (int i = WN_MAX(start, k); i < end; i++)

@@ -143,6 +143,19 @@ static void the_likeliest_is_the_first_of_equals(void **state) {
     }
 }
 
+static void a_long_row_hides_its_likeliest_in_no_block_of_peaks(void **state) {
+    (void)state;
+    enum { SPAN = WN_PEAK_BLOCK * WN_PEAK_BLOCK, LONG = 3 * SPAN + 70 };
+    static const int places[] = {0, SPAN - 1, SPAN, 2 * SPAN - 1, 2 * SPAN, 2 * SPAN + 64, 3 * SPAN, LONG - 1};
+    static float logits[LONG], peaks[WN_CEIL_DIV(LONG, WN_PEAK_BLOCK)];
+    for (size_t i = 0; i < WN_COUNT(places); i++) {
+        logits[places[i]] = 1;
+        wn_find_peaks(logits, LONG, peaks);
+        assert_int_equal(wn_likeliest((wn_logit_row){logits, peaks}, LONG), places[i]);
+        logits[places[i]] = 0;
+    }
+}
+
 static void peaks_change_no_pick(void **state) {
     (void)state;
     static const uint64_t allowed[PEAKS] = {0x5555, 0, UINT64_MAX, 1, 0xff00};
@@ -272,6 +285,7 @@ int main(void) {
         cmocka_unit_test(a_draw_depends_on_seed_and_position_alone),
         cmocka_unit_test(top_p_keeps_its_draws_on_a_large_vocabulary),
         cmocka_unit_test(the_likeliest_is_the_first_of_equals),
+        cmocka_unit_test(a_long_row_hides_its_likeliest_in_no_block_of_peaks),
         cmocka_unit_test(peaks_change_no_pick),
         cmocka_unit_test(peaks_show_any_logit_that_is_not_finite),
         cmocka_unit_test(penalties_count_what_they_should),
