@@ -119,9 +119,9 @@ typedef struct wn_link_calls {
     /* In the ops' lane, and may be recorded. */
     void (*fetch)(wn_backend *backend, const wn_fetch *fetch);
 
-    /* Likewise, and optional. Copies float32 [rows][width] to staging memory, and writes there the largest of each
-     * WN_PEAK_BLOCK of a row, or NaN if any of those is not finite. */
-    void (*deliver)(wn_backend *backend, wn_ref to, wn_ref peaks, wn_ref from, int rows, int width);
+    /* Likewise, and optional. For float32 [rows][width], writes to staging memory the largest of each WN_PEAK_BLOCK
+     * of a row, or NaN if any of those is not finite. */
+    void (*find_peaks)(wn_backend *backend, wn_ref peaks, wn_ref from, int rows, int width);
 } wn_link_calls;
 
 /* The first member of each back end's own struct. */

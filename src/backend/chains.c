@@ -1,12 +1,22 @@
 #include "backend/backend.h"
 
+void wn_run_delta_chain(const wn_step *step, const wn_delta_chain *chain) {
+    const wn_backend *backend = step->backend;
+    if (step->kind == WN_STEP_DECODE && backend->chains.delta && backend->chains.delta(step, chain)) return;
+    backend->ops.project(step, chain->in);
+    backend->ops.delta_net(step, chain->net);
+    backend->ops.project(step, chain->out);
+}
+
 void wn_run_cell_chain(const wn_step *step, const wn_cell_chain *chain) {
     const wn_backend *backend = step->backend;
     if (step->kind == WN_STEP_DECODE && backend->chains.cells && backend->chains.cells(step, chain)) return;
     backend->ops.append_kv(step, chain->append_kv);
     if (chain->append_index) backend->ops.append_index(step, chain->append_index);
     if (chain->select) backend->ops.select_blocks(step, chain->select);
-    if (chain->attend) backend->ops.attend(step, chain->attend);
+    if (!chain->attend) return;
+    backend->ops.attend(step, chain->attend);
+    backend->ops.project(step, chain->out);
 }
 
 void wn_run_latent_chain(const wn_step *step, const wn_latent_chain *chain) {

@@ -1,4 +1,4 @@
-/* Chains: the ops between an attention layer's projections, handed over together. In a decode step each is short, and
+/* Chains: a mixer's ops, handed over together. In a decode step each is short, and
  * a GPU spends more time between them than in them, so a back end may run several in one kernel. The bytes are those of
  * the ops one after another. */
 #ifndef WN_BACKEND_CHAINS_H
@@ -8,12 +8,21 @@
 
 WN_BEGIN_C
 
-/* In this order. All but the first may be NULL. Neither append reads what the other writes. */
+/* In this order. `out` has the net's result for its x. */
+typedef struct wn_delta_chain {
+    const wn_project_op *in;
+    const wn_delta_net_op *net;
+    const wn_project_op *out;
+} wn_delta_chain;
+
+/* In this order. All but the first may be NULL. Neither append reads what the other writes. `out` comes with `attend`,
+ * and has its result for its x. */
 typedef struct wn_cell_chain {
     const wn_append_kv_op *append_kv;
     const wn_append_index_op *append_index;
     const wn_select_blocks_op *select;
     const wn_attend_op *attend;
+    const wn_project_op *out;
 } wn_cell_chain;
 
 /* In this order. All but `norm` and `project` may be NULL. No op of the chain writes the inputs of the compressions,
@@ -28,10 +37,12 @@ typedef struct wn_latent_chain {
 
 /* Each is optional, is given decode steps alone, and returns false to leave a chain to the ops. */
 typedef struct wn_chain_calls {
+    bool (*delta)(const wn_step *step, const wn_delta_chain *chain);
     bool (*cells)(const wn_step *step, const wn_cell_chain *chain);
     bool (*latents)(const wn_step *step, const wn_latent_chain *chain);
 } wn_chain_calls;
 
+void wn_run_delta_chain(const wn_step *step, const wn_delta_chain *chain);
 void wn_run_cell_chain(const wn_step *step, const wn_cell_chain *chain);
 void wn_run_latent_chain(const wn_step *step, const wn_latent_chain *chain);
 

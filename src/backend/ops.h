@@ -52,6 +52,10 @@ typedef struct wn_project_op {
     int count;
     bool accumulate; /* add to the outputs */
     int groups;      /* if above 1: there is one product, x is [groups][cols], and each has an equal run of its rows */
+
+    /* Optional, in a decode step of a back end that has `link.find_peaks`: staging memory that gets the one product
+     * too. */
+    wn_ref echo;
 } wn_project_op;
 
 /* down . (silu(gate . x) * (up . x)). A `limit` above 0 caps gate . x, and bounds up . x on both sides. */

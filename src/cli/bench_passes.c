@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/random.h"
+#include "base/sha256.h"
 #include "base/system.h"
 #include "cli/report.h"
 #include "engine/batch.h"
@@ -88,24 +89,32 @@ static bool run_pass(passes *p, winnow_error *error) {
     return ok;
 }
 
-static void print_time(const passes *p, int prompt, double seconds, bool json) {
+/* JSON also has the hash of the last pass's logits. */
+static bool print_time(const passes *p, int prompt, double seconds, bool json, winnow_error *error) {
     const winnow_model_facts *facts = &p->model->facts;
-    double rate = p->shape.sequences * p->shape.rows / seconds;
+    int rows = p->shape.sequences * p->shape.rows;
+    double rate = rows / seconds;
     if (!json) {
         printf("prompt %6d  pass %2dx%-2d %8.3f ms %8.1f tok/s  %s%s\n", prompt, p->shape.sequences, p->shape.rows,
                1e3 * seconds, rate, facts->device, facts->synthetic ? ", synthetic weights" : "");
         fflush(stdout);
-        return;
+        return true;
     }
+    wn_sha256 *hash = wn_sha256_new(error);
+    if (!hash) return false;
+    wn_sha256_add(hash, wn_batch_logits(p->model->engine, 0).logits, sizeof(float) * rows * facts->vocabulary);
+    wn_digest digest = wn_sha256_finish(hash);
     json_object *line = json_object_new_object();
     cli_json_int(line, "prompt", prompt);
     cli_json_int(line, "sequences", p->shape.sequences);
     cli_json_int(line, "rows", p->shape.rows);
     cli_json_number(line, "pass_ms", 1e3 * seconds);
     cli_json_number(line, "decode_tok_s", rate);
+    cli_json_text(line, "sha256", digest.hex);
     cli_json_text(line, "device", facts->device);
     cli_json_bool(line, "synthetic_weights", facts->synthetic);
     cli_json_print(line);
+    return true;
 }
 
 static bool time_shape(passes *p, int prompt, int count, bool json, winnow_error *error) {
@@ -113,8 +122,7 @@ static bool time_shape(passes *p, int prompt, int count, bool json, winnow_error
     for (int i = 0; ok && i < WARM_UP_PASSES; i++) ok = run_pass(p, error);
     double start = wn_seconds();
     for (int i = 0; ok && i < count; i++) ok = run_pass(p, error);
-    if (ok) print_time(p, prompt, (wn_seconds() - start) / count, json);
-    return ok;
+    return ok && print_time(p, prompt, (wn_seconds() - start) / count, json, error);
 }
 
 int cli_bench_passes(const cli_model_flags *flags, const cli_workload *workload, const char *shapes, bool json) {

@@ -71,7 +71,7 @@ static void find_peaks(void *context, int row, int thread) {
 
 static bool deliver_logits(const wn_launch *l, int first, int rows, winnow_error *error) {
     wn_engine *engine = l->engine;
-    if (!engine->backend->link.deliver) wn_pool_run(engine->pool, rows, find_peaks, engine);
+    if (!engine->backend->link.find_peaks) wn_pool_run(engine->pool, rows, find_peaks, engine);
     if (!wn_all_finite((const float *)engine->peaks.host, rows * wn_peak_count(engine->network->vocabulary)))
         return WN_FAIL(
             error, WINNOW_ERROR_NUMERIC,

@@ -172,12 +172,14 @@ void wn_launch_head(const wn_launch *l, int first, int rows) {
     step.kind = WN_STEP_DECODE;
     step.rows = rows;
     wn_ref logits = wn_activation(&step, network->vocabulary);
-    network->head(network, step, wn_ref_at(l->residual, sizeof(float) * first * network->residual_width), logits);
     wn_ref delivered = {&l->engine->logits, 0}, peaks = {&l->engine->peaks, 0};
-    if (!step.backend->link.deliver)
+    bool echoes = step.backend->link.find_peaks != NULL;
+    network->head(network, step, wn_ref_at(l->residual, sizeof(float) * first * network->residual_width), logits,
+                  echoes ? delivered : (wn_ref){0});
+    if (!echoes)
         copy(l, delivered, logits, sizeof(float) * rows * network->vocabulary);
     else if (wn_step_proceed(&step))
-        step.backend->link.deliver(step.backend, delivered, peaks, logits, rows, network->vocabulary);
+        step.backend->link.find_peaks(step.backend, peaks, logits, rows, network->vocabulary);
 }
 
 static void issue_all(wn_launch *l) {

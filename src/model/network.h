@@ -158,8 +158,9 @@ struct wn_network {
 
     void (*forward)(const wn_network *network, const wn_pass *pass);
 
-    /* From [rows][residual_width] after the last layer to [rows][vocabulary]. Uses no row table. */
-    void (*head)(const wn_network *network, wn_step step, wn_ref residual, wn_ref logits);
+    /* From [rows][residual_width] after the last layer to [rows][vocabulary]. Uses no row table. `echo` is as in
+     * wn_project_op. */
+    void (*head)(const wn_network *network, wn_step step, wn_ref residual, wn_ref logits, wn_ref echo);
 };
 
 /* Checks the geometry and every tensor's shape; reads no weights. `gguf` must outlive the result. */

@@ -22,17 +22,16 @@ void wn_ends_embed(const wn_ends *ends, const wn_step *step, const wn_pass *pass
         step->backend->ops.embed(step, &(wn_embed_op){ends->embedding, pass->tokens, 1, streams, pass->residual});
 }
 
-void wn_ends_output(const wn_ends *ends, const wn_step *step, wn_ref x, wn_ref logits) {
-    step->backend->ops.project(
-        step,
-        &(wn_project_op){.x = x, .products = {{ends->tied ? ends->embedding : ends->output, logits}}, .count = 1});
+void wn_ends_output(const wn_ends *ends, const wn_step *step, wn_ref x, wn_ref logits, wn_ref echo) {
+    wn_product product = {ends->tied ? ends->embedding : ends->output, logits};
+    step->backend->ops.project(step, &(wn_project_op){.x = x, .products = {product}, .count = 1, .echo = echo});
 }
 
 void wn_ends_draft(const wn_ends *ends, wn_step step, wn_ref x, const wn_draft *draft) {
     wn_ends candidates = *ends;
     candidates.embedding.rows = candidates.output.rows = draft->vocabulary;
     step.rows = draft->sequences;
-    wn_ends_output(&candidates, &step, x, draft->logits);
+    wn_ends_output(&candidates, &step, x, draft->logits, (wn_ref){0});
 }
 
 void wn_mixture_bind(wn_binder *binder, wn_mixture *mixture, int width, int shared_hidden, int expert_hidden) {

@@ -14,7 +14,7 @@ void wn_ends_bind(wn_binder *binder, wn_ends *ends, int width);
 
 /* Starts every stream of the residual from the token's embedding, if the pass starts at the first layer. */
 void wn_ends_embed(const wn_ends *ends, const wn_step *step, const wn_pass *pass, int streams);
-void wn_ends_output(const wn_ends *ends, const wn_step *step, wn_ref x, wn_ref logits);
+void wn_ends_output(const wn_ends *ends, const wn_step *step, wn_ref x, wn_ref logits, wn_ref echo);
 
 /* As wn_ends_output, for the draft's candidates and one row of `x` for each of its sequences. */
 void wn_ends_draft(const wn_ends *ends, wn_step step, wn_ref x, const wn_draft *draft);

@@ -167,6 +167,7 @@ def test_bench_times_passes_of_each_shape(winnow):
     ]
     for line in lines:
         assert line["decode_tok_s"] == pytest.approx(1000 * line["sequences"] * line["rows"] / line["pass_ms"])
+    assert len({line["sha256"] for line in lines}) == len(lines)
 
 
 @pytest.mark.parametrize("shapes", ["4", "0x1", "1x0", "1x17", "33x2", "1x1,", "1x1x1", "-1x-1"])

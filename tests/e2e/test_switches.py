@@ -1,5 +1,6 @@
 """Rollback switches: the docs list them all, and those that promise the same bytes give them."""
 
+import json
 import re
 from pathlib import Path
 
@@ -40,3 +41,19 @@ def test_a_packed_cache_changes_nothing_on_the_cpu(winnow):
 @pytest.mark.parametrize("model", ["synth:qwen3.8-mini:q2_0", "synth:deepseek-v4-mini:q2"])
 def test_exact_switches_change_nothing_on_cuda(winnow, cuda, doctor, model):
     assert_exact_switches_change_nothing(winnow, model, "cuda", switches_in(doctor) & EXACT)
+
+
+REAL_WIDTHS = [f"{model}:layers=4" for model in ("qwen3.8:q2_0", "qwen3.8:iq3_s", "qwen3.8:q4_k_xl", "deepseek-v4:q2")]
+
+
+@pytest.mark.parametrize("model", [*REAL_WIDTHS, "qwen3.8-mini:q2_0", "qwen3.8-tiny:q2_0"])
+def test_exact_switches_change_no_pass_of_several_rows_on_cuda(winnow, cuda, model):
+    """Small models alone reach few of the kernels that such passes have."""
+
+    def hashes(*flags):
+        passes = ["--prompt", 21, "--gen", 2, "--ctx", 4096, "--passes", "1x1,1x2,1x3,1x4,2x3,8x1,11x1"]
+        run = winnow("bench", "-m", f"synth:{model}", "--device", "cuda", "--json", *passes, *flags)
+        return [json.loads(line)["sha256"] for line in run.stdout.splitlines()]
+
+    plainest = "short-kernels,fused-chains,wide-products,device-peaks,dependent-launch"
+    assert hashes() == hashes("--disable", plainest)

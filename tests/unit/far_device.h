@@ -353,7 +353,7 @@ static wn_backend *far_open(const wn_backend_options *options, winnow_error *err
                    .discard = far_discard,
                    .measure = far_measure},
         .link = {far_pin, far_unpin, far_transfer, far_mark, far_follow, far_reached, far_relay, far_receive,
-                 far_relay_chosen, far_fetch, .deliver = NULL},
+                 far_relay_chosen, far_fetch, .find_peaks = NULL},
         .description = "the far device",
         .precise = options->precise,
         .preferred_chunk = far->near->preferred_chunk,

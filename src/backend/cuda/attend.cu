@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "backend/cuda/attend.cuh"
+#include "backend/cuda/matrix/thin_chained.cuh"
 
 enum { WARPS = 4, THREADS = WARPS * WN_WARP };
 
@@ -89,8 +90,13 @@ static __global__ void __launch_bounds__(THREADS) attend_plainly(wn_attention at
 
 /* ---- Merging ---- */
 
+WN_DEVICE float4 of_lane(float4 a, int lane) {
+    return {__shfl_sync(WN_ALL_LANES, a.x, lane), __shfl_sync(WN_ALL_LANES, a.y, lane),
+            __shfl_sync(WN_ALL_LANES, a.z, lane), __shfl_sync(WN_ALL_LANES, a.w, lane)};
+}
+
 /* A warp for each row, head and 32 columns. Eight lanes take every fourth split, with all their loads in flight. */
-static __global__ void __launch_bounds__(THREADS) merge_splits(wn_attention attention) {
+static __global__ void __launch_bounds__(THREADS) merge_splits(wn_attention attention, wn_narrowed copy) {
     enum { OWN = WN_MOST_SPLITS / 4 };
     int dim = attention.kv.dim, row = blockIdx.y, head = wn_grid_warp() / (dim / 32);
     int column = wn_grid_warp() % (dim / 32) * 32 + 4 * (wn_lane() % 8), quarter = wn_lane() / 8;
@@ -121,11 +127,16 @@ static __global__ void __launch_bounds__(THREADS) merge_splits(wn_attention atte
     sum = wn_scale4(wn_sum_quarters(sum), 1 / wn_sum_quarters({total}).x);
     if (attention.gated) sum = wn_times4(sum, wn_sigmoid4(gates));
     if (quarter == 0) wn_store4(wn_result(attention, row, head) + column, sum);
+    if (!copy.start) return;
+    int eight = wn_lane() % 4;
+    wn_store_narrowed(copy, row, 0, head * dim + column / 32 * 32 + 8 * eight,
+                      {of_lane(sum, 2 * eight), of_lane(sum, 2 * eight + 1)});
 }
 
 /* ---- The op ---- */
 
 static wn_attention describe(const wn_step *step, const wn_attend_op *op) {
+    enum { LISTED_SPLITS = 17 }; /* two batches each of the usual list and its tail, so that eight rows make one wave */
     int dim = op->kv.dim;
     return {.queries = {wn_rows_of(step), wn_as<float>(op->q), op->heads, op->gated ? 2 * dim : dim,
                         wn_prep_of(&op->prep, dim)},
@@ -136,13 +147,14 @@ static wn_attention describe(const wn_step *step, const wn_attend_op *op) {
             .blocks = wn_as<int32_t>(op->blocks),
             .top = op->blocks.buffer ? op->top : 0,
             .block = op->block,
+            .most_splits = op->blocks.buffer ? LISTED_SPLITS : (int)WN_MOST_SPLITS,
             .out = wn_as<float>(op->out)};
 }
 
 /* No row has more splits than this. */
 static int most_splits(const wn_attention *attention, int context) {
     int cells = attention->top ? WN_MIN(context, (attention->top + 1) * attention->block - 1) : context;
-    return WN_MIN(WN_CEIL_DIV(cells, WN_BATCH_CELLS), (int)WN_MOST_SPLITS);
+    return WN_MIN(WN_CEIL_DIV(cells, WN_BATCH_CELLS), attention->most_splits);
 }
 
 /* The position at which the rows of a prompt stop sweeping. */
@@ -161,7 +173,8 @@ static __half *take_prepared(wn_step *step, const wn_attention *attention, bool 
     return (__half *)wn_scratch_take(step, values * sizeof(__half));
 }
 
-static void attend(const wn_step *caller, wn_attention attention) {
+/* Only a decode step may have a `copy`. */
+static void attend(const wn_step *caller, wn_attention attention, wn_narrowed copy) {
     wn_step step = *caller;
     wn_cuda *cuda = wn_cuda_of(step.backend);
     int heads = attention.queries.heads;
@@ -193,7 +206,8 @@ static void attend(const wn_step *caller, wn_attention attention) {
         WN_LAUNCH(cuda, wn_grid(dim3(WN_CEIL_DIV(step.rows * heads, WARPS), WN_MAX(attention.splits, 1)), THREADS),
                   attend_plainly, attention);
     if (attention.splits)
-        WN_LAUNCH(cuda, wn_grid(dim3(WN_CEIL_DIV(heads * dim, THREADS), step.rows), THREADS), merge_splits, attention);
+        WN_LAUNCH(cuda, wn_grid(dim3(WN_CEIL_DIV(heads * dim, THREADS), step.rows), THREADS), merge_splits, attention,
+                  copy);
 }
 
 void wn_cuda_attend(const wn_step *caller, const wn_attend_op *op) {
@@ -204,7 +218,7 @@ void wn_cuda_attend(const wn_step *caller, const wn_attend_op *op) {
     if (prepares && wn_step_proceed(&step))
         wn_prepare_queries(wn_cuda_of(step.backend), &attention.queries, step.rows, prepared);
     attention.prepared = prepared;
-    attend(&step, attention);
+    attend(&step, attention, {});
 }
 
 bool wn_cuda_cell_chain(const wn_step *caller, const wn_cell_chain *chain) {
@@ -215,6 +229,9 @@ bool wn_cuda_cell_chain(const wn_step *caller, const wn_cell_chain *chain) {
     wn_append(&step, chain->append_kv, chain->append_index, prepares ? &attention.queries : NULL, prepared);
     attention.prepared = prepared;
     if (chain->select) wn_cuda_select_blocks(&step, chain->select);
-    if (chain->attend) attend(&step, attention);
+    if (!chain->attend) return true;
+    wn_narrowed copy = wn_narrowed_for(&step, chain->out);
+    attend(&step, attention, copy);
+    wn_project_narrowed(&step, chain->out, copy);
     return true;
 }

@@ -21,6 +21,7 @@ struct wn_attention {
     float scale;
     const int32_t *blocks;
     int top, block;
+    int most_splits; /* of any row, whatever the context */
     float *out;
     int first_row;         /* earlier rows are another kernel's */
     const int32_t *pooled; /* optional; so is each team of rows from there on whose entry is not 0 */
@@ -47,7 +48,7 @@ WN_DEVICE wn_cell_list wn_list_cells(const wn_attention &attention, int position
     }
     list.count = list.listed + position + 1 - list.tail;
     int batches = WN_CEIL_DIV(list.count, WN_BATCH_CELLS);
-    list.split_slots = WN_BATCH_CELLS * (attention.splits ? WN_CEIL_DIV(batches, WN_MOST_SPLITS) : batches);
+    list.split_slots = WN_BATCH_CELLS * (attention.splits ? WN_CEIL_DIV(batches, attention.most_splits) : batches);
     list.splits = WN_CEIL_DIV(list.count, list.split_slots);
     return list;
 }

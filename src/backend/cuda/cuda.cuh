@@ -19,6 +19,7 @@ struct wn_cuda {
     int capability;      /* 90 for sm_90 */
     int architecture;    /* what the kernels were compiled for, which may be older */
     size_t shared_limit; /* the most shared memory that a block can have */
+    size_t l2_bytes;
     bool dependent_launch, steady_carveout, found_peaks;
     bool recording;
     size_t first_settled_matrix; /* no delta rule of this recording writes the fixed state from here on */

@@ -1,6 +1,8 @@
 /* The gated delta net: the rule one row after another, and the norm and gate that follow either form of it. */
 #include "backend/cuda/delta_net.cuh"
 
+#include "backend/cuda/matrix/thin_chained.cuh"
+
 /* ---- Row by row ----
  *
  * A matrix's columns are independent, so a block keeps 32 of them in registers for a whole run. Each of its threads
@@ -133,18 +135,23 @@ WN_DEVICE void advance(const wn_delta &delta, int row, wn_address save, const ro
     for (int i = 0; i < LINES; i++) wn_store4(saved + i * dim, held[i]);
 }
 
-/* A block for each 32 columns, head, and row that may start a run. Two take no more registers than a block of the thin
- * kernel, so they fit beside the product before or after. */
-template <int PAST, int BATCH>
-static __global__ void __launch_bounds__(HOLDERS, PAST < USUAL_TAPS ? 4 : 2)
-    advance_rows(wn_delta delta, bool settled) {
+/* The row that starts the step's run of this number, or -1. For a whole warp. */
+WN_DEVICE int find_run(wn_rows rows, int possible, int run) {
+    for (int start = 0; start < possible; start += WN_WARP) {
+        bool starts = start + wn_lane() < possible && rows.table[start + wn_lane()].behind == 0;
+        unsigned all = __ballot_sync(WN_ALL_LANES, starts);
+        unsigned found = __ballot_sync(WN_ALL_LANES, starts && __popc(all & ((1u << wn_lane()) - 1)) == run);
+        if (found) return start + __ffs(found) - 1;
+        run -= __popc(all);
+    }
+    return -1;
+}
+
+template <int PAST, int BATCH> WN_DEVICE void advance_run(const wn_delta &delta, int first) {
     __shared__ row_inputs inputs[BATCH];
     __shared__ row_sums sums[2];
-    int head = blockIdx.y, first = blockIdx.z, dim = delta.dim, depth = delta.qkv.depth;
+    int head = blockIdx.y, dim = delta.dim, depth = delta.qkv.depth;
     wn_row at = delta.rows.table[first];
-    wn_release_next();
-    if (at.behind) return;
-    if (!settled) wn_await_inputs();
     const float *lines = lines_in(delta, at.state);
     float4 held[LINES];
 #pragma unroll
@@ -197,53 +204,79 @@ static __global__ void __launch_bounds__(HOLDERS, PAST < USUAL_TAPS ? 4 : 2)
     }
 }
 
+/* A block for each 32 columns and head, and for every so-many-th run. Two take no more registers than a block of the
+ * thin kernel, so they fit beside the product before or after. */
+template <int PAST, int BATCH>
+static __global__ void __launch_bounds__(HOLDERS, PAST < USUAL_TAPS ? 4 : 2)
+    advance_rows(wn_delta delta, int possible_runs, bool settled) {
+    wn_release_next();
+    if (!settled) wn_await_inputs();
+#pragma unroll 1
+    for (int run = blockIdx.z; run < possible_runs; run += gridDim.z) {
+        int first = run ? find_run(delta.rows, possible_runs, run) : 0;
+        if (first < 0) return;
+        advance_run<PAST, BATCH>(delta, first);
+        if (BATCH == 1) return;
+    }
+}
+
 /* ---- The norm and the gate ---- */
 
-enum { FINISH_THREADS = 128, HEAD_LANES = 8, HEAD_PARTS = WN_MAX_DELTA_DIM / (4 * HEAD_LANES) };
+enum { FINISH_THREADS = 128 };
+
+/* A few rows, in float32, give each lane eight adjacent values, as narrowing takes them. Many give it every eighth
+ * four. */
+template <typename T> constexpr int HEAD_LANES = sizeof(T) == sizeof(float) ? 16 : 8;
 
 WN_DEVICE float4 open_gates(float4 x, bool sigmoid_gate) {
     return sigmoid_gate ? wn_sigmoid4(x) : wn_times4(wn_sigmoid4(x), x);
 }
 
-/* Eight lanes for each row and head. The first blocks save the history instead, which nobody reads any more. */
+/* Some lanes for each row and head; those past the end repeat others of their warp. The first blocks save the history
+ * instead, which nobody reads any more. */
 template <typename T>
 static __global__ void __launch_bounds__(FINISH_THREADS)
-    finish(wn_delta delta, wn_readout<T> readout, int runs, unsigned saving_blocks) {
+    finish(wn_delta delta, wn_readout<T> readout, wn_narrowed copy, int runs, unsigned saving_blocks) {
+    constexpr int LANES = HEAD_LANES<T>, PARTS = WN_MAX_DELTA_DIM / (4 * LANES), APART = PARTS == 2 ? 4 : 4 * LANES;
     wn_release_next();
     if (blockIdx.x < saving_blocks) return wn_save_history(delta.qkv, delta.rows, runs, wn_grid_warp());
-    int dim = delta.dim, jobs = delta.rows.count * delta.value_heads, column = 4 * (threadIdx.x % HEAD_LANES);
-    int job = (blockIdx.x - saving_blocks) * (FINISH_THREADS / HEAD_LANES) + threadIdx.x / HEAD_LANES;
-    const T *from =
-        readout.values + job / delta.value_heads * readout.row_stride + job % delta.value_heads * readout.head_stride;
-    float4 gains[HEAD_PARTS], values[HEAD_PARTS] = {}, gates[HEAD_PARTS] = {};
-#pragma unroll
-    for (int i = 0; i < HEAD_PARTS; i++) gains[i] = wn_load4(delta.gain + min(32 * i, dim - 32) + column);
+    int dim = delta.dim, jobs = delta.rows.count * delta.value_heads,
+        start = (PARTS == 2 ? 8 : 4) * (threadIdx.x % LANES);
+    int job = (blockIdx.x - saving_blocks) * (FINISH_THREADS / LANES) + threadIdx.x / LANES;
+    if (job - wn_lane() / LANES >= jobs) return;
+    job = min(job, jobs - 1);
+    int row = job / delta.value_heads, head = job % delta.value_heads, columns[PARTS];
+    const T *from = readout.values + row * readout.row_stride + head * readout.head_stride;
+    float4 gains[PARTS], values[PARTS], gates[PARTS];
+    WN_EACH(i, PARTS) {
+        columns[i] = start + APART * i < dim ? start + APART * i : (start + APART * i) % 32;
+        gains[i] = wn_load4(delta.gain + columns[i]);
+    }
     wn_kernel_begin();
 
-#pragma unroll
-    for (int i = 0; i < HEAD_PARTS; i++) {
-        if (job >= jobs || 32 * i >= dim) continue;
-        values[i] = wn_load4(from + 32 * i + column);
-        gates[i] = wn_load4(delta.gate + (size_t)job * dim + 32 * i + column);
+    WN_EACH(i, PARTS) {
+        values[i] = wn_load4(from + columns[i]);
+        gates[i] = wn_load4(delta.gate + (size_t)job * dim + columns[i]);
     }
     float squares = 0;
-#pragma unroll
-    for (int i = 0; i < HEAD_PARTS; i++) squares = wn_dot4(values[i], values[i], squares);
+    WN_EACH(i, PARTS) squares = start + APART * i < dim ? wn_dot4(values[i], values[i], squares) : squares;
     /* The queries still lack their 1 / sqrt(dim), which under the norm is a larger epsilon. */
-    float factor = wn_norm_factor(wn_warp_sum<HEAD_LANES>(squares), dim, delta.epsilon * (float)dim);
-#pragma unroll
-    for (int i = 0; i < HEAD_PARTS; i++) {
-        float4 out =
+    float factor = wn_norm_factor(wn_warp_sum<LANES>(squares), dim, delta.epsilon * (float)dim);
+    __syncwarp(); /* lanes that repeat others have read what those overwrite */
+    WN_EACH(i, PARTS) {
+        values[i] =
             wn_times4(wn_times4(wn_scale4(values[i], factor), gains[i]), open_gates(gates[i], delta.sigmoid_gate));
-        if (job < jobs && 32 * i < dim) wn_store4(delta.out + (size_t)job * dim + 32 * i + column, out);
+        wn_store4(delta.out + (size_t)job * dim + columns[i], values[i]);
     }
+    if (PARTS == 2 && copy.start) wn_store_narrowed(copy, row, 0, head * dim + columns[0], {values[0], values[1]});
 }
 
-template <typename T> static void launch_finish(const wn_step *step, const wn_delta *delta, wn_readout<T> readout) {
+template <typename T>
+static void launch_finish(const wn_step *step, const wn_delta *delta, wn_readout<T> readout, wn_narrowed copy) {
     int runs = wn_possible_runs(step);
     int saving_blocks = WN_CEIL_DIV(runs * wn_history_strips(delta->qkv), FINISH_THREADS / WN_WARP);
-    int blocks = saving_blocks + WN_CEIL_DIV(step->rows * delta->value_heads, FINISH_THREADS / HEAD_LANES);
-    WN_LAUNCH(wn_cuda_of(step->backend), wn_grid(blocks, FINISH_THREADS), finish<T>, *delta, readout, runs,
+    int blocks = saving_blocks + WN_CEIL_DIV(step->rows * delta->value_heads, FINISH_THREADS / HEAD_LANES<T>);
+    WN_LAUNCH(wn_cuda_of(step->backend), wn_grid(blocks, FINISH_THREADS), finish<T>, *delta, readout, copy, runs,
               saving_blocks);
 }
 
@@ -255,7 +288,17 @@ static bool claim_matrix(wn_cuda *cuda, size_t matrix) {
     return settled;
 }
 
-void wn_cuda_delta_net(const wn_step *caller, const wn_delta_net_op *op) {
+/* A few rows are most likely one run, with drafts. Its blocks would crowd onto the multiprocessors that the product
+ * before leaves first, so they ask for shared memory enough that only two fit. */
+static wn_grid grid_for(const wn_cuda *cuda, const wn_delta *delta, int runs) {
+    enum { FEW_ROWS = 6 };
+    bool spread = runs > 1 && runs <= FEW_ROWS && cuda->dependent_launch;
+    return wn_grid(dim3(delta->dim / COLUMNS, delta->value_heads, spread ? 1 : runs), HOLDERS,
+                   spread ? cuda->shared_limit / 3 : 0);
+}
+
+/* Only a decode step may have a `copy`. */
+static void run_net(const wn_step *caller, const wn_delta_net_op *op, wn_narrowed copy) {
     wn_step step = *caller;
     wn_cuda *cuda = wn_cuda_of(step.backend);
     int channels = (2 * op->key_heads + op->value_heads) * op->dim;
@@ -277,14 +320,28 @@ void wn_cuda_delta_net(const wn_step *caller, const wn_delta_net_op *op) {
                       .matrix = op->matrix};
     if (step.kind == WN_STEP_PROMPT && cuda->chunked_delta && wn_delta_chunks_fit(&delta)) {
         wn_readout<__half> readout = wn_delta_chunks(&step, &delta);
-        if (wn_step_proceed(&step)) launch_finish(&step, &delta, readout);
+        if (wn_step_proceed(&step)) launch_finish(&step, &delta, readout, {});
     } else if (wn_step_proceed(&step)) {
-        dim3 blocks(op->dim / COLUMNS, op->value_heads, wn_possible_runs(&step));
-        wn_launch(cuda, wn_grid(blocks, HOLDERS), "advance_rows",
+        int runs = wn_possible_runs(&step);
+        wn_launch(cuda, grid_for(cuda, &delta, runs), "advance_rows",
                   op->taps > USUAL_TAPS ? advance_rows<WN_MAX_CONV_TAPS - 1, MOST_BATCH>
                   : step.rows > 1       ? advance_rows<USUAL_TAPS - 1, MOST_BATCH>
                                         : advance_rows<USUAL_TAPS - 1, 1>,
-                  delta, claim_matrix(cuda, op->matrix));
-        launch_finish<float>(&step, &delta, {delta.out, (size_t)op->value_heads * op->dim, (size_t)op->dim});
+                  delta, runs, claim_matrix(cuda, op->matrix));
+        launch_finish<float>(&step, &delta, {delta.out, (size_t)op->value_heads * op->dim, (size_t)op->dim}, copy);
     }
+}
+
+void wn_cuda_delta_net(const wn_step *step, const wn_delta_net_op *op) {
+    run_net(step, op, {});
+}
+
+bool wn_cuda_delta_chain(const wn_step *caller, const wn_delta_chain *chain) {
+    wn_step step = *caller;
+    const wn_delta_net_op *net = chain->net;
+    wn_project_ahead_of(&step, chain->in, net->matrix, sizeof(float) * net->value_heads * net->dim * net->dim);
+    wn_narrowed copy = wn_narrowed_for(&step, chain->out);
+    run_net(&step, net, copy);
+    wn_project_narrowed(&step, chain->out, copy);
+    return true;
 }

@@ -158,6 +158,7 @@ static bool probe_kernels(wn_cuda *cuda, const cudaDeviceProp *gpu) {
 static void describe(wn_cuda *cuda, const cudaDeviceProp *gpu, const wn_backend_options *options) {
     cuda->multiprocessors = gpu->multiProcessorCount;
     cuda->capability = gpu->major * 10 + gpu->minor;
+    cuda->l2_bytes = gpu->l2CacheSize;
     cuda->shared_limit = gpu->sharedMemPerBlockOptin;
     if (wn_switched_off(options, "large-shared"))
         cuda->shared_limit = WN_MIN(cuda->shared_limit, (size_t)CONSUMER_SHARED_BYTES);
@@ -219,7 +220,8 @@ static wn_backend *open_cuda(const wn_backend_options *options, winnow_error *er
         cuda->dependent_launch = cuda->architecture >= 90 && !wn_switched_off(options, "dependent-launch");
         cuda->steady_carveout = cuda->dependent_launch && !wn_switched_off(options, "steady-carveout");
         cuda->fp8_scores = cuda->warpgroup_scores && !wn_switched_off(options, "fp8-scores") && wn_has_fp8_scores(cuda);
-        if (!wn_switched_off(options, "fused-chains")) backend->chains = {wn_cuda_cell_chain, wn_cuda_latent_chain};
+        if (!wn_switched_off(options, "fused-chains"))
+            backend->chains = {wn_cuda_delta_chain, wn_cuda_cell_chain, wn_cuda_latent_chain};
         wn_cuda_link_open(cuda);
         wn_cuda_matrix_open(cuda, options);
         wn_cuda_latent_open(cuda, options);
@@ -235,7 +237,7 @@ static wn_backend *open_cuda(const wn_backend_options *options, winnow_error *er
 static const wn_switch switches[] = {
     {"dependent-launch", "start each kernel while the one before it ends, from sm_90 on (the same bytes)"},
     {"steady-carveout", "decoding's kernels all split shared memory from L1 alike, so they overlap (the same bytes)"},
-    {"fused-chains", "in decoding, an attention layer's cache writes share one kernel (the same bytes)"},
+    {"fused-chains", "in decoding, a mixer's neighbouring ops share kernels (the same bytes)"},
     {"device-peaks", "the GPU checks logits and finds each block's largest, not the CPU (the same bytes)"},
     {"large-shared",
      "use more than the 99 KB of shared memory that consumer cards have (other bytes, within each op's bound)"},

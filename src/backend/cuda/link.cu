@@ -173,36 +173,28 @@ void wn_cuda_link_reset(wn_cuda *cuda) {
 
 /* ---- Logits ---- */
 
-enum { DELIVERY_THREADS = 256, PEAK_LANES = WN_PEAK_BLOCK / 4 };
+enum { PEAK_THREADS = 1024, PEAK_LANES = WN_PEAK_BLOCK / 4 };
 
 /* A thread for every four values of a row. Past its end, the last value stands in. */
-static __global__ void __launch_bounds__(DELIVERY_THREADS)
-    deliver_rows(float *to, float *peaks, const float *from, int width) {
-    int column = 4 * (blockIdx.x * DELIVERY_THREADS + threadIdx.x);
-    size_t start = (size_t)blockIdx.y * width;
-    float values[4], largest = -INFINITY, poison = 0;
+static __global__ void __launch_bounds__(PEAK_THREADS) find_row_peaks(float *peaks, const float *from, int width) {
+    int column = 4 * (blockIdx.x * PEAK_THREADS + threadIdx.x);
+    float largest = -INFINITY, poison = 0;
     wn_kernel_begin();
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-        values[i] = from[start + min(column + i, width - 1)];
-        largest = fmaxf(largest, values[i]), poison = fmaf(values[i], 0, poison);
+        float value = from[(size_t)blockIdx.y * width + min(column + i, width - 1)];
+        largest = fmaxf(largest, value), poison = fmaf(value, 0, poison);
     }
-    if (width % 4 == 0 && column < width)
-        *(float4 *)(to + start + column) = {values[0], values[1], values[2], values[3]};
-#pragma unroll
-    for (int i = 0; i < 4; i++) {
-        if (width % 4 && column + i < width) to[start + column + i] = values[i];
-    }
-    __shared__ float found[DELIVERY_THREADS / PEAK_LANES]; /* so that they cross the link in one piece */
+    __shared__ float found[PEAK_THREADS / PEAK_LANES]; /* so that they cross the link in one piece */
     found[threadIdx.x / PEAK_LANES] = wn_warp_max<PEAK_LANES>(largest) + wn_warp_sum<PEAK_LANES>(poison);
     __syncthreads();
     unsigned count = WN_CEIL_DIV(width, WN_PEAK_BLOCK), peak = blockIdx.x * WN_COUNT(found) + threadIdx.x;
     if (threadIdx.x < WN_COUNT(found) && peak < count) peaks[(size_t)blockIdx.y * count + peak] = found[threadIdx.x];
 }
 
-static void deliver(wn_backend *backend, wn_ref to, wn_ref peaks, wn_ref from, int rows, int width) {
-    WN_LAUNCH(wn_cuda_of(backend), wn_grid(dim3(WN_CEIL_DIV(width, 4 * DELIVERY_THREADS), rows), DELIVERY_THREADS),
-              deliver_rows, wn_as<float>(to), wn_as<float>(peaks), wn_as<float>(from), width);
+static void find_peaks(wn_backend *backend, wn_ref peaks, wn_ref from, int rows, int width) {
+    WN_LAUNCH(wn_cuda_of(backend), wn_grid(dim3(WN_CEIL_DIV(width, 4 * PEAK_THREADS), rows), PEAK_THREADS),
+              find_row_peaks, wn_as<float>(peaks), wn_as<float>(from), width);
 }
 
 /* ---- Opening ---- */
@@ -221,7 +213,7 @@ void wn_cuda_link_open(wn_cuda *cuda) {
     if (!wn_cuda_check(cuda, status, "making streams")) return;
     wn_cuda_link_reset(cuda);
     cuda->backend.link = {pin, unpin, transfer, mark, follow, reached, relay, receive, relay_chosen, wn_cuda_fetch};
-    if (cuda->found_peaks) cuda->backend.link.deliver = deliver;
+    if (cuda->found_peaks) cuda->backend.link.find_peaks = find_peaks;
 }
 
 void wn_cuda_link_close(wn_cuda *cuda) {

@@ -13,6 +13,7 @@ void wn_cuda_select_blocks(const wn_step *caller, const wn_select_blocks_op *op)
 void wn_cuda_select_latents(const wn_step *caller, const wn_select_latents_op *op);
 void wn_cuda_top_k(const wn_step *step, const wn_top_k_op *op);
 void wn_cuda_attend(const wn_step *caller, const wn_attend_op *op);
+bool wn_cuda_delta_chain(const wn_step *caller, const wn_delta_chain *chain);
 bool wn_cuda_cell_chain(const wn_step *caller, const wn_cell_chain *chain);
 
 /* Whether this build has the kernel for this GPU that scores latent keys on FP8 units. */

@@ -74,7 +74,7 @@ void wn_deepseek_bind_layer(wn_binder *binder, const wn_deepseek_geometry *g, wn
 
 void wn_deepseek_read_geometry(wn_binder *binder, wn_deepseek *deepseek);
 void wn_deepseek_forward(const wn_network *network, const wn_pass *pass);
-void wn_deepseek_head(const wn_network *network, wn_step step, wn_ref residual, wn_ref logits);
+void wn_deepseek_head(const wn_network *network, wn_step step, wn_ref residual, wn_ref logits, wn_ref echo);
 void wn_deepseek_mtp_follow(const wn_network *network, const wn_pass *pass);
 void wn_deepseek_mtp_draft(const wn_network *network, const wn_pass *pass, const wn_draft *draft);
 void wn_dspark_follow(const wn_network *network, const wn_pass *pass);

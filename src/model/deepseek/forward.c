@@ -126,8 +126,8 @@ void wn_deepseek_forward(const wn_network *network, const wn_pass *pass) {
     settle_residual(&f, &step);
 }
 
-void wn_deepseek_head(const wn_network *network, wn_step step, wn_ref residual, wn_ref logits) {
+void wn_deepseek_head(const wn_network *network, wn_step step, wn_ref residual, wn_ref logits, wn_ref echo) {
     wn_flow f = wn_flow_start(network, &step, residual);
     wn_flow_read(&f, &step, &f.deepseek->output_reader);
-    wn_ends_output(&f.deepseek->ends, &step, f.x, logits);
+    wn_ends_output(&f.deepseek->ends, &step, f.x, logits, echo);
 }

@@ -47,9 +47,8 @@ static void settle_residual(flow *f, const wn_step *step) {
     f->write_pending = false;
 }
 
-static void project_out(const flow *f, const wn_step *step, const wn_weight *weight, wn_ref mixed) {
-    f->ops->project(step,
-                    &(wn_project_op){.x = mixed, .products = {{*weight, f->y}}, .count = 1, .accumulate = f->plain});
+static wn_project_op output_of(const flow *f, const wn_weight *weight, wn_ref mixed) {
+    return (wn_project_op){.x = mixed, .products = {{*weight, f->y}}, .count = 1, .accumulate = f->plain};
 }
 
 static void mix_ngrams(flow *f, wn_step step, wn_ref lookups) {
@@ -76,11 +75,9 @@ static void delta_net(const flow *f, wn_step step, const wn_qwen_delta *delta) {
     net.gate = wn_product_add(&step, &project, &delta->gate);
     net.alpha = wn_product_add(&step, &project, &delta->alpha);
     net.beta = wn_product_add(&step, &project, &delta->beta);
-    f->ops->project(&step, &project);
-
     net.out = wn_activation(&step, delta->out.cols);
-    f->ops->delta_net(&step, &net);
-    project_out(f, &step, &delta->out, net.out);
+    wn_project_op out = output_of(f, &delta->out, net.out);
+    wn_run_delta_chain(&step, &(wn_delta_chain){&project, &net, &out});
 }
 
 /* Writes the rows' cells. Unless that is all that is wanted, attends to them and projects the result. */
@@ -102,9 +99,9 @@ static void attention(const flow *f, wn_step step, const wn_qwen_attention *a, b
     attend.prep.frequencies = select.prep.frequencies = f->qwen->frequencies;
     if (selects) attend.blocks = select.blocks = wn_activation(&step, select.top);
     if (!cells_only) attend.out = wn_activation(&step, a->out.cols);
+    wn_project_op out = output_of(f, &a->out, attend.out);
     wn_run_cell_chain(&step, &(wn_cell_chain){&append, a->sparse ? &append_index : NULL, selects ? &select : NULL,
-                                              cells_only ? NULL : &attend});
-    if (!cells_only) project_out(f, &step, &a->out, attend.out);
+                                              cells_only ? NULL : &attend, &out});
 }
 
 static void run_layer(flow *f, const wn_step *step, const wn_pass *pass, int index) {
@@ -135,10 +132,10 @@ void wn_qwen_forward(const wn_network *network, const wn_pass *pass) {
     settle_residual(&f, &step);
 }
 
-void wn_qwen_head(const wn_network *network, wn_step step, wn_ref residual, wn_ref logits) {
+void wn_qwen_head(const wn_network *network, wn_step step, wn_ref residual, wn_ref logits, wn_ref echo) {
     flow f = start_flow(network, &step, residual);
     read_residual(&f, &step, &f.qwen->output_reader);
-    wn_ends_output(&f.qwen->ends, &step, f.x, logits);
+    wn_ends_output(&f.qwen->ends, &step, f.x, logits, echo);
 }
 
 /* ---- The MTP head ---- */

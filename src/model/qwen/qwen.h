@@ -86,7 +86,7 @@ void wn_qwen_bind_mtp(wn_binder *binder);
 void wn_qwen_read_geometry(wn_binder *binder, wn_qwen *qwen);
 void wn_qwen_bind_ngram(wn_binder *binder, wn_qwen *qwen);
 void wn_qwen_forward(const wn_network *network, const wn_pass *pass);
-void wn_qwen_head(const wn_network *network, wn_step step, wn_ref residual, wn_ref logits);
+void wn_qwen_head(const wn_network *network, wn_step step, wn_ref residual, wn_ref logits, wn_ref echo);
 void wn_qwen_follow(const wn_network *network, const wn_pass *pass);
 void wn_qwen_draft(const wn_network *network, const wn_pass *pass, const wn_draft *draft);
 

@@ -1,4 +1,4 @@
-/* Pooling a block of tokens into a latent row: a thread for each pair of channels, then one warp to round and store it.
+/* Pooling a block of tokens into a latent row: a thread for each pair of channels, which then round and store it.
  * A decode step makes its other latent rows in the same kernel. */
 #include "backend/cuda/latent/compress.cuh"
 
@@ -49,9 +49,34 @@ WN_DEVICE void absorb(softmax &run, const float values[BATCH], const float gates
     run = {most, fmaf(run.total, fade, total), fmaf(run.sum, fade, sum)};
 }
 
+/* Out of line, so that a decode step's usual code is all fetched as it starts. */
+static __device__ __noinline__ void store_any(wn_latent_format format, const float2 *pooled, uint8_t *stored) {
+    wn_store_latent(format, wn_read_latent((const float *)pooled, format.dim), stored);
+}
+
+/* Each thread has a pair. A lone warp is slow, so the usual two formats get the shortest ways. */
+WN_DEVICE void store_pooled(wn_latent_format format, float2 pair, uint8_t *stored) {
+    enum { KEY_SLOTS = 2 };
+    __shared__ float2 pooled[THREADS];
+    bool packed = format.storage == WN_LATENT_PACKED;
+    int slots = format.dim / WN_SLOT_VALUES;
+    if (packed && format.rounding == WN_ROUND_FP8) {
+        uint32_t scale = wn_warp() < slots ? wn_pack_fp8_slot(format, wn_warp(), pair, stored) : 0;
+        unsigned at = wn_latent_scales(&format) + wn_warp() + wn_lane() * slots;
+        if (wn_warp() < slots && at < wn_latent_bytes(&format)) stored[at] = wn_lane() ? 0 : (uint8_t)scale;
+        return;
+    }
+    pooled[threadIdx.x] = pair;
+    __syncthreads();
+    if (wn_warp() > 0) return;
+    if (packed && format.dim == KEY_SLOTS * WN_SLOT_VALUES)
+        wn_pack_fp4(format, wn_read_latent<KEY_SLOTS>((const float *)pooled, format.dim), stored);
+    else
+        store_any(format, pooled, stored);
+}
+
 /* For a whole block of threads, which it makes wait for the kernel's inputs. Those past the channels change no bit. */
 WN_DEVICE void compress_block(const wn_compression &job, const wn_row &at, int row) {
-    __shared__ float2 pooled[THREADS];
     const wn_latent_format &format = job.latents.format;
     int channel = min(2 * threadIdx.x, format.dim - 2), turning = channel - (format.dim - format.rotated);
     int slots = min(job.tokens.ring.capacity, at.position + 1);
@@ -80,9 +105,7 @@ WN_DEVICE void compress_block(const wn_compression &job, const wn_row &at, int r
     float squares = wn_block_sum(channel == 2 * threadIdx.x ? fmaf(pair.x, pair.x, pair.y * pair.y) : 0);
     float factor = wn_norm_factor(squares, format.dim, job.epsilon);
     pair = {pair.x * factor * gain.x, pair.y * factor * gain.y};
-    pooled[threadIdx.x] = turning < 0 ? pair : wn_turned(pair, turn);
-    __syncthreads();
-    if (wn_warp() == 0) wn_store_latent(format, wn_read_latent((const float *)pooled, format.dim), stored);
+    store_pooled(format, turning < 0 ? pair : wn_turned(pair, turn), stored);
 }
 
 /* In a prompt, a block of threads for each row that ends a block of tokens. */

@@ -268,9 +268,10 @@ static __global__ void __launch_bounds__(THREADS, TILES > 2 ? 2 : 3)
 /* Which block takes a tile changes no bit. A lone row takes few registers, and leaves room for the next product. */
 void wn_share_latents(wn_cuda *cuda, const wn_latent_attention *attention, wn_decode_part part,
                       const wn_ring_rows others[2]) {
-    enum { FEW = 2, MANY = 5, LEAST_STRIDE = 8 };
-    int room = cuda->multiprocessors / (WN_CEIL_DIV(attention->heads, HEADS) * part.rows);
-    int stride = WN_MIN(WN_CEIL_DIV(part.most_tiles, FEW), WN_MAX(room, LEAST_STRIDE));
+    enum { FEW = 2, MANY = 5, LEAST_STRIDE = 8, FEW_BLOCKS = 3 /* of a multiprocessor */ };
+    int copies = WN_CEIL_DIV(attention->heads, HEADS) * part.rows, stride = WN_CEIL_DIV(part.most_tiles, FEW);
+    if (part.rows == 1 || stride * copies > FEW_BLOCKS * cuda->multiprocessors)
+        stride = WN_MIN(stride, WN_MAX(cuda->multiprocessors / copies, LEAST_STRIDE));
     bool packed = attention->latents.format.storage == WN_LATENT_PACKED;
     bool few = !packed || part.rows == 1 || part.most_tiles <= FEW * stride;
     wn_grid grid(wn_decode_blocks(attention, part, stride, wn_ring_savers(others[0]) + wn_ring_savers(others[1])),

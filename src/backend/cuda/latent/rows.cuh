@@ -214,18 +214,23 @@ WN_DEVICE uint8_t *wn_paged_latent(const wn_latent_layout &layout, const wn_row 
     return (uint8_t *)wn_pointer(page) + layout.rows + (position % WN_PAGE_TOKENS >> shift) * bytes;
 }
 
+/* Returns the byte of the slot's scale, which is 0 if it rotates. */
+WN_DEVICE uint32_t wn_pack_fp8_slot(const wn_latent_format &format, int slot, float2 values, uint8_t *stored) {
+    if (wn_slot_rotates(format, slot)) {
+        ((uint32_t *)(stored - (format.dim - format.rotated)))[wn_slot_pair(slot)] = wn_pack_bf16_pair(values);
+        return 0;
+    }
+    wn_coded_pair pair = wn_encode_pair<wn_e4m3>(values);
+    ((uint16_t *)stored)[wn_slot_pair(slot)] = (uint16_t)pair.codes;
+    return pair.scale;
+}
+
 template <int SLOTS>
 WN_DEVICE void wn_pack_fp8(const wn_latent_format &format, const wn_latent<SLOTS> &row, uint8_t *stored) {
-    int plain = format.dim - format.rotated;
     uint32_t scale = 0;
     WN_EACH_SLOT(s, format.dim) {
-        if (wn_slot_rotates(format, s)) {
-            ((uint32_t *)(stored - plain))[wn_slot_pair(s)] = wn_pack_bf16_pair(row.pairs[s]);
-            continue;
-        }
-        wn_coded_pair pair = wn_encode_pair<wn_e4m3>(row.pairs[s]);
-        ((uint16_t *)stored)[wn_slot_pair(s)] = (uint16_t)pair.codes;
-        if (wn_lane() == s) scale = pair.scale;
+        uint32_t own = wn_pack_fp8_slot(format, s, row.pairs[s], stored);
+        if (wn_lane() == s) scale = own;
     }
     unsigned at = wn_latent_scales(&format) + wn_lane();
     if (at < wn_latent_bytes(&format)) stored[at] = (uint8_t)scale;

@@ -72,9 +72,13 @@ WN_DEVICE const uint8_t *wn_codebook(int type) {
 #undef PLACE
 }
 
-/* From a codebook, or from a copy in shared memory. */
+/* From a codebook, or from its copy at an address in shared memory. */
 template <typename T> WN_DEVICE T look_up(const void *codebook, uint32_t index) {
-    return __isShared(codebook) ? ((const T *)codebook)[index] : __ldg((const T *)codebook + index);
+    return __ldg((const T *)codebook + index);
+}
+
+template <typename T> WN_DEVICE T look_up(unsigned codebook, uint32_t index) {
+    return *(const T *)__cvta_shared_to_generic(codebook + index * (unsigned)sizeof(T));
 }
 
 /* ---- Reading fields ---- */
@@ -257,7 +261,7 @@ WN_DEVICE float odd_scale(float d, uint32_t s) {
 }
 
 /* Run k of the group, in eighths about 16. */
-WN_DEVICE void shifted_run(wn_group *out, int k, const void *codebook, uint32_t index, bool minus) {
+template <typename BOOK> WN_DEVICE void shifted_run(wn_group *out, int k, BOOK codebook, uint32_t index, bool minus) {
     uint64_t entry = look_up<uint64_t>(codebook, index);
     WN_EACH(i, 2) {
         uint32_t levels = ((uint32_t)(entry >> 32 * i) & each_byte(3)) ^ each_byte(2);
@@ -378,13 +382,15 @@ WN_DEVICE void wn_describe(wn_group *out, const wn_block_q6_k *b, unsigned g) {
     centred(out, 32, read_f16(&b->d) * b->scales[2 * g], read_f16(&b->d) * b->scales[2 * g + 1]);
 }
 
-WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq1_s *b, unsigned g, const void *codebook = iq1_grid) {
+template <typename BOOK = const void *>
+WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq1_s *b, unsigned g, BOOK codebook = iq1_grid) {
     uint32_t qs = read_word<2>(b->qs + 4 * g), qh = read_u16(b->qh + g);
     WN_EACH(k, 4) shifted_run(out, k, codebook, byte_of(qs, k) | bits(qh, 3 * k, 3) << 8, qh >> 15);
     centred(out, 16, odd_scale(read_f16(&b->d) / 8, bits(qh, 12, 3)));
 }
 
-WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq1_m *b, unsigned g, const void *codebook = iq1_grid) {
+template <typename BOOK = const void *>
+WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq1_m *b, unsigned g, BOOK codebook = iq1_grid) {
     uint32_t qs = read_word<4>(b->qs + 4 * g), qh = read_u16(b->qh + 2 * g);
     WN_EACH(k, 4) shifted_run(out, k, codebook, byte_of(qs, k) | bits(qh, 4 * k, 3) << 8, bits(qh, 4 * k + 3, 1));
     uint32_t scales = read_u16(b->scales + g / 2) >> 6 * (g % 2);
@@ -402,7 +408,8 @@ WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq2_xxs *b, unsigned g)
     centred(out, GRID_CENTRE, odd_scale(read_f16(&b->d) / 8, words[1] >> 28));
 }
 
-WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq2_xs *b, unsigned g, const void *codebook = iq2_xs_grid) {
+template <typename BOOK = const void *>
+WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq2_xs *b, unsigned g, BOOK codebook = iq2_xs_grid) {
     WN_EACH(k, 4) {
         uint32_t q = read_u16(b->qs + 4 * g + k);
         signed_run(out, k, look_up<uint64_t>(codebook, q & 511), with_parity(q >> 9));
@@ -410,14 +417,16 @@ WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq2_xs *b, unsigned g, 
     nibble_scales(out, read_f16(&b->d) / 8, b->scales[g]);
 }
 
-WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq2_s *b, unsigned g, const void *codebook = iq2_s_grid) {
+template <typename BOOK = const void *>
+WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq2_s *b, unsigned g, BOOK codebook = iq2_s_grid) {
     uint32_t qs = read_word<2>(b->qs + 4 * g), signs = read_word<2>(b->signs + 4 * g), qh = b->qh[g];
     WN_EACH(k, 4)
     signed_run(out, k, look_up<uint64_t>(codebook, byte_of(qs, k) | bits(qh, 2 * k, 2) << 8), signs >> 8 * k);
     nibble_scales(out, read_f16(&b->d) / 8, b->scales[g]);
 }
 
-WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq3_xxs *b, unsigned g, const void *codebook = iq3_xxs_grid) {
+template <typename BOOK = const void *>
+WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq3_xxs *b, unsigned g, BOOK codebook = iq3_xxs_grid) {
     uint32_t qs[2], signs_scale = read_word<2>(b->signs_scale + g);
     read_words<2, 2>(qs, b->qs + 8 * g);
     WN_EACH(i, 8) {
@@ -427,7 +436,8 @@ WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq3_xxs *b, unsigned g,
     centred(out, GRID_CENTRE, odd_scale(read_f16(&b->d) / 4, signs_scale >> 28));
 }
 
-WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq3_s *b, unsigned g, const void *codebook = iq3_s_grid) {
+template <typename BOOK = const void *>
+WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq3_s *b, unsigned g, BOOK codebook = iq3_s_grid) {
     uint32_t qs[2], signs = read_word<2>(b->signs + 4 * g), qh = b->qh[g];
     read_words<2, 2>(qs, b->qs + 8 * g);
     WN_EACH(i, 8) { /* the magnitudes are odd, so that an xor alone negates them */

@@ -26,18 +26,22 @@ enum {
     MOST_LOW = WARPS * STEP,
 };
 
-/* What a slice of a row leaves for the second kernel. */
-struct slice_sums {
-    float low[MOST_LOW], inject[8];
-    float squares, share, unused[22]; /* the share is the stream's in the write */
+/* What the slices of a row leave for the second kernel. All its blocks read all of `low`, which bounds it for several
+ * rows; so that is bf16, as the activations will be. */
+struct __align__(128) slice_sums {
+    uint16_t low[SLICES][MOST_LOW];
+    float inject[SLICES][8];
+    float squares[STREAMS][STREAM_SLICES], shares[STREAMS]; /* the second are those of the write */
 };
 
 struct held_job {
     wn_hyper hyper;
     wn_matrix down, inject, up;
-    slice_sums *sums; /* [rows][SLICES] */
+    slice_sums *sums; /* [rows] */
     int rows;
-    unsigned pace;    /* as in wn_thin_plan */
+    unsigned
+        squaring;  /* a bit for each member whose squares the first block of a slice adds up; the next has the next */
+    unsigned pace; /* as in wn_thin_plan */
     float per_column; /* one over the width */
 };
 
@@ -83,13 +87,23 @@ struct down_inputs {
     float padding[16]; /* which puts two members on different banks */
 };
 
+WN_DEVICE bool squares_member(const held_job *job, int member) {
+    return job->squaring << blockIdx.x >> member & 1;
+}
+
 /* Where a thread's result goes, if it has one: a warp for each member, and a lane for each output. */
-WN_DEVICE float *result_of(const held_job *job, int first_row, int members) {
-    slice_sums *own = job->sums + (first_row + wn_warp()) * SLICES + blockIdx.y;
+struct result_place {
+    uint16_t *low;
+    float *other;
+};
+
+WN_DEVICE result_place result_of(const held_job *job, int first_row, int members) {
+    slice_sums *own = job->sums + first_row + wn_warp();
     int row = blockIdx.x * TILES * 8 + wn_lane(), low = job->hyper.low;
-    if (wn_warp() >= members) return NULL;
-    if (wn_lane() >= TILES * 8) return wn_lane() == TILES * 8 && blockIdx.x == 0 ? &own->squares : NULL;
-    return row < low ? own->low + row : row < low + 8 ? own->inject + (row - low) : NULL;
+    if (wn_warp() >= members || wn_lane() > TILES * 8) return {};
+    if (wn_lane() == TILES * 8) return {NULL, squares_member(job, wn_warp()) ? own->squares[0] + blockIdx.y : NULL};
+    if (row < low) return {own->low[blockIdx.y] + row};
+    return {NULL, row < low + 8 ? own->inject[blockIdx.y] + (row - low) : NULL};
 }
 
 /* Registers have room for one row's inputs beside the weights. Those of SEVERAL land in shared memory, all at once. */
@@ -120,7 +134,7 @@ static __global__ void __launch_bounds__(ROOM, 2) project_slices(const __grid_co
         if (start < bytes) wn_prefetch(job.up.data + start, min(each, bytes - start));
     }
 
-    float *result = SEVERAL ? NULL : result_of(&job, first_row, members);
+    result_place result = SEVERAL ? result_place{} : result_of(&job, first_row, members);
     const float *residual = hyper->residual + wn_hyper_stream(hyper, first_row, stream) + column;
     const float *y = hyper->y + (size_t)first_row * hyper->width + column,
                 *shares = hyper->y_shares + first_row * STREAMS + stream;
@@ -154,12 +168,11 @@ static __global__ void __launch_bounds__(ROOM, 2) project_slices(const __grid_co
             uint32_t *to = (uint32_t *)&landed[done + i].residual[warp * WN_WARP + lane / 2] + lane % 2;
             to[0] = pairs.x, to[2] = pairs.y;
         }
-        if (blockIdx.x > 0) continue;
         WN_EACH(i, BATCH) {
+            if (!squares_member(&job, done + i)) continue;
             float sum = wn_warp_sum(wn_dot4(values[i], values[i]));
             if (lane == 0) warp_sums[done + i][TILES * 8][warp] = sum;
-            if (threadIdx.x == 0 && done + i < members)
-                job.sums[(first_row + done + i) * SLICES + blockIdx.y].share = share[i];
+            if (threadIdx.x == 0 && done + i < members) job.sums[first_row + done + i].shares[stream] = share[i];
         }
     }
     __syncwarp();
@@ -177,50 +190,47 @@ static __global__ void __launch_bounds__(ROOM, 2) project_slices(const __grid_co
     }
     if (SEVERAL) result = result_of(&job, first_row, members);
     __syncthreads();
-    if (!result) return;
+    if (!result.low && !result.other) return;
     static_assert(WARPS == 10, "as they are added here");
     const float4 *parts = (const float4 *)warp_sums[warp][lane];
     float4 a = parts[0], b = parts[1], c = parts[2];
-    *result = (((a.x + a.y) + (a.z + a.w)) + ((b.x + b.y) + (b.z + b.w))) + (c.x + c.y);
+    float sum = (((a.x + a.y) + (a.z + a.w)) + ((b.x + b.y) + (b.z + b.w))) + (c.x + c.y);
+    if (result.low) *result.low = (uint16_t)wn_pack_bf16(sum, 0);
+    if (result.other) *result.other = sum;
 }
 
 /* ---- Up and mix: a warp for two columns of every stream, and a team ---- */
 
-/* What a lane needs for one of a row's products with the whole normed residual. */
-struct column_sums {
-    float slices[SLICES], squares; /* the squares are those of slice lane % SLICES */
-};
-
-/* `column` and `squares` are the first slice's. */
-WN_DEVICE column_sums load_column(const float *column, const float *squares) {
-    column_sums own = {.squares = *squares};
-    WN_EACH(i, SLICES) own.slices[i] = column[i * sizeof(slice_sums) / sizeof(float)];
-    return own;
-}
-
 /* One over a stream's root mean square, and over the number of streams. */
-WN_DEVICE float stream_scale(float squares, float per_column, float epsilon) {
-    float scale;
-    asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(scale) : "f"(fmaf(squares, per_column, epsilon)));
+WN_DEVICE float stream_scale(const held_job *job, float2 squares) {
+    static_assert(STREAM_SLICES == 2, "as they are added here");
+    float scale, mean = fmaf(squares.x + squares.y, job->per_column, job->hyper.epsilon);
+    asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(scale) : "f"(mean));
     return scale * (1.0f / STREAMS);
 }
 
-WN_DEVICE float joined(const column_sums *own, float per_column, float epsilon) {
-    static_assert(STREAM_SLICES == 2, "as they are added here");
-    float scale = stream_scale(wn_warp_sum<2>(own->squares), per_column, epsilon), sum = 0;
-    WN_EACH(s, STREAMS)
-    sum = fmaf(__shfl_sync(WN_ALL_LANES, scale, 2 * s), own->slices[2 * s] + own->slices[2 * s + 1], sum);
-    return sum;
+/* Of stream lane % STREAMS. */
+WN_DEVICE float2 load_squares(const slice_sums *sums) {
+    return *(const float2 *)sums->squares[wn_lane() % STREAMS];
+}
+
+/* Products with the whole normed residual, from `slice(which, column)`. Each four lanes have the same row. */
+template <int COLUMNS, typename SLICE> WN_DEVICE void join(float out[COLUMNS], float own_scale, SLICE slice) {
+    WN_EACH(s, STREAMS) {
+        float scale = __shfl_sync(WN_ALL_LANES, own_scale, s, STREAMS);
+        WN_EACH(c, COLUMNS) out[c] = fmaf(scale, slice(2 * s, c) + slice(2 * s + 1, c), s ? out[c] : 0);
+    }
 }
 
 /* A warp for each member. */
 WN_DEVICE void write_shares(const held_job *job, int row) {
-    const slice_sums *slices = job->sums + row * SLICES;
+    const slice_sums *sums = job->sums + row;
     wn_release_next();
     if (row >= job->rows || wn_warp() >= TEAM) return;
     wn_await_inputs();
-    column_sums own = load_column(slices->inject + wn_lane() % STREAMS, &slices[wn_lane() % SLICES].squares);
-    float logit = joined(&own, job->per_column, job->hyper.epsilon);
+    float slices[SLICES], logit;
+    WN_EACH(i, SLICES) slices[i] = sums->inject[i][wn_lane() % STREAMS];
+    join<1>(&logit, stream_scale(job, load_squares(sums)), [&](int which, int) { return slices[which]; });
     if (wn_lane() < STREAMS) job->hyper.shares[row * STREAMS + wn_lane()] = 2 * wn_sigmoid(logit);
 }
 
@@ -230,8 +240,8 @@ typedef uint16_t mix_memory[MOST_LOW + 32];
 /* A last block, which has no columns, writes the shares. On Hopper, the weights are in L2 by now. */
 template <bool SEVERAL>
 static __global__ void __launch_bounds__(ROOM, 2) mix_slices(const __grid_constant__ held_job job) {
-    enum { STEPS = MOST_LOW / STEP, ROW_FLOATS = SLICES * sizeof(slice_sums) / sizeof(float), BATCH = SEVERAL ? 2 : 1 };
-    extern __shared__ __align__(16) mix_memory low[]; /* [TEAM], and then the sums of SEVERAL rows */
+    enum { STEPS = MOST_LOW / STEP, COLUMNS = SEVERAL ? 4 : 1 }; /* a thread's; so many members are joined at once */
+    extern __shared__ __align__(16) mix_memory low[];            /* [TEAM] */
     const wn_hyper *hyper = &job.hyper;
     int lane = wn_lane(), first_row = blockIdx.y * TEAM, members = min(job.rows - first_row, TEAM);
     if (blockIdx.x == gridDim.x - 1 && hyper->shares) return write_shares(&job, first_row + wn_warp());
@@ -245,51 +255,52 @@ static __global__ void __launch_bounds__(ROOM, 2) mix_slices(const __grid_consta
         job.up.data + (size_t)(lane / 8 * hyper->width + column + lane / 4 % 2) * job.up.row_bytes + lane % 4 * 16;
     WN_EACH(s, STEPS) weights[s] = load_weights(from + s * STEP * 2, inside && s * STEP < hyper->low);
 
-    const float *sums = (const float *)job.sums;
-    const float *team_sums = SEVERAL ? (const float *)low[TEAM] : sums;
-    unsigned low_at = threadIdx.x, squares_at = &job.sums[lane % SLICES].squares - sums;
-    unsigned own_at = &job.sums[(first_row + member) * SLICES + stream * STREAM_SLICES].squares - sums;
+    const slice_sums *own = job.sums + first_row + member;
     unsigned x_at = (first_row + member) * hyper->width + (inside ? column : 0);
     unsigned residual_at = x_at + ((first_row + member) * (STREAMS - 1) + stream) * hyper->width;
-    float2 value = {}, y = {}, own[2] = {}; /* the squares and the share, from each slice of the lane's stream */
+    unsigned first = threadIdx.x * COLUMNS % MOST_LOW;
+    float2 value, y = {}, squares;
+    float share;
     auto load_own = [&] {
         value = *(const float2 *)(hyper->residual + residual_at);
         if (hyper->y) y = *(const float2 *)(hyper->y + x_at);
-        WN_EACH(i, 2) own[i] = *(const float2 *)((const uint8_t *)(sums + own_at) + i * sizeof(slice_sums));
+        squares = load_squares(own), share = own->shares[stream];
     };
-    if (SEVERAL) {
-        wn_await_inputs();
-#pragma unroll 3
-        for (int i = 4 * threadIdx.x; i < members * ROW_FLOATS; i += 4 * THREADS)
-            wn_copy_async((float *)low[TEAM] + i, sums + first_row * ROW_FLOATS + i);
-        wn_copy_commit();
-        load_own();
-        wn_copy_wait<0>();
-        __syncthreads();
-    }
+    int done = 0;
 #pragma unroll 1
-    for (int done = 0; done < members; done += BATCH) {
-        if (!SEVERAL) wn_await_inputs();
-        column_sums columns[BATCH];
-        WN_EACH(i, BATCH) {
-            unsigned further = SEVERAL ? min(done + i, members - 1) * ROW_FLOATS : 0;
-            columns[i] = load_column(team_sums + (low_at + further), team_sums + (squares_at + further));
+    do {
+        int joined = SEVERAL ? done + threadIdx.x * COLUMNS / MOST_LOW : 0;
+        const slice_sums *sums = job.sums + first_row + min(joined, members - 1);
+        wn_await_inputs();
+        uint32_t pairs[SLICES][2];
+        WN_EACH(i, SLICES) {
+            if (SEVERAL)
+                read_words<2, 8>(pairs[i], sums->low[i] + first);
+            else
+                pairs[i][0] = sums->low[i][first];
         }
-        if (!SEVERAL) load_own();
-        WN_EACH(i, BATCH) {
-            float activated = wn_silu(joined(&columns[i], job.per_column, hyper->epsilon));
-            low[done + i][(threadIdx.x & ~6) | (threadIdx.x & 2) << 1 | (threadIdx.x & 4) >> 1] =
-                (uint16_t)wn_pack_bf16(threadIdx.x < hyper->low ? activated : 0, 0);
+        load_own();
+        float activated[COLUMNS];
+        join<COLUMNS>(activated, stream_scale(&job, SEVERAL ? load_squares(sums) : squares), [&](int which, int c) {
+            float2 two = wn_widen_bf16(pairs[which][c / 2]);
+            return c % 2 ? two.y : two.x;
+        });
+        WN_EACH(c, COLUMNS) activated[c] = first < hyper->low ? wn_silu(activated[c]) : 0;
+        uint16_t *to = &low[joined][(first & ~6) | (first & 2) << 1 | (first & 4) >> 1];
+        if constexpr (SEVERAL) {
+            WN_EACH(i, 2) * (uint32_t *)(to + 4 * i) = wn_pack_bf16(activated[2 * i], activated[2 * i + 1]);
+        } else {
+            *to = (uint16_t)wn_pack_bf16(activated[0], 0);
         }
-    }
+    } while ((done += COLUMNS) < members);
     __syncthreads();
 
     pair_sums gates[2] = {};
-    const uint4 *x = (const uint4 *)low[BATCH == 1 ? 0 : member] + lane % 4;
+    const uint4 *x = (const uint4 *)low[SEVERAL ? member : 0] + lane % 4;
     WN_EACH(s, STEPS) multiply_step(&gates[s % 2], x[4 * s], weights[s]);
-    value = {value.x + __fmul_rn(own[0].y, y.x), value.y + __fmul_rn(own[0].y, y.y)};
+    value = {value.x + __fmul_rn(share, y.x), value.y + __fmul_rn(share, y.y)};
     if (mixes && hyper->y) *(float2 *)(hyper->residual + residual_at) = value;
-    float scale = stream_scale(own[0].x + own[1].x, job.per_column, hyper->epsilon);
+    float scale = stream_scale(&job, squares);
     float2 even = total_of(&gates[0]), odd = total_of(&gates[1]);
     float2 mixed = {wn_warp_sum<STREAMS>(__fmul_rn(value.x * gain.x * scale, wn_sigmoid(even.x + odd.x))),
                     wn_warp_sum<STREAMS>(__fmul_rn(value.y * gain.y * scale, wn_sigmoid(even.y + odd.y)))};
@@ -306,18 +317,19 @@ void wn_held_hyper_read(const wn_step *caller, const wn_hyper_read_op *op) {
     wn_step step = *caller;
     held_job job = {wn_hyper_of(op), wn_matrix_of(&step, &op->down), wn_optional_matrix_of(&step, &op->inject),
                     wn_matrix_of(&step, &op->up)};
-    job.sums = (slice_sums *)wn_scratch_take(&step, (size_t)step.rows * SLICES * sizeof(slice_sums));
+    job.sums = (slice_sums *)wn_scratch_take(&step, (size_t)step.rows * sizeof(slice_sums));
     if (!wn_step_proceed(&step)) return;
     wn_cuda *cuda = wn_cuda_of(step.backend);
     job.rows = step.rows, job.pace = cuda->matrix->pace, job.per_column = 1.0f / job.hyper.width;
     int teams = WN_CEIL_DIV(step.rows, TEAM), injects = job.inject.rows > 0;
     size_t landing = step.rows > 1 ? WN_MIN(step.rows, TEAM) : 0;
-    wn_launch(cuda,
-              wn_grid(dim3(WN_CEIL_DIV(job.hyper.low / 8 + injects, TILES), SLICES, teams), THREADS,
-                      (landing ? WN_ROUND_UP(landing, 2) : 1) * sizeof(down_inputs)),
-              "project_slices", step.rows == 1 ? project_slices<false> : project_slices<true>, job);
-    wn_grid grid(dim3(WN_CEIL_DIV(job.hyper.width, 2 * WARPS) + injects, teams), THREADS,
-                 TEAM * sizeof(mix_memory) + landing * SLICES * sizeof(slice_sums));
+    int across = WN_CEIL_DIV(job.hyper.low / 8 + injects, TILES);
+    for (int member = 0; member < TEAM; member += across) job.squaring |= 1u << member;
+    wn_launch(
+        cuda,
+        wn_grid(dim3(across, SLICES, teams), THREADS, (landing ? WN_ROUND_UP(landing, 2) : 1) * sizeof(down_inputs)),
+        "project_slices", step.rows == 1 ? project_slices<false> : project_slices<true>, job);
+    wn_grid grid(dim3(WN_CEIL_DIV(job.hyper.width, 2 * WARPS) + injects, teams), THREADS, TEAM * sizeof(mix_memory));
     if (cuda->dependent_launch && teams == 1 && (int)grid.blocks.x <= cuda->multiprocessors)
         grid.blocks.x = cuda->multiprocessors, grid.shared_bytes = WN_MAX(grid.shared_bytes, wn_over_half_shared(cuda));
     wn_launch(cuda, grid, "mix_slices", step.rows == 1 ? mix_slices<false> : mix_slices<true>, job);

@@ -75,7 +75,8 @@ template <int MOST> WN_DEVICE void stage_row(const manifold *m, size_t row, floa
     if (lane == 0) m->partial[(row * (m->mixer.rows + 1) + m->mixer.rows) * m->slabs + blockIdx.x] = squares;
 }
 
-template <int MOST>
+/* Without the code for quantized mixers, all of it is fetched as it starts. */
+template <int MOST, bool FLOATS>
 static __global__ void __launch_bounds__(slab_threads(MOST), MOST == 4 ? 2 : 1)
     write_and_project(const __grid_constant__ manifold m) {
     constexpr int GROUPS = slab_groups(MOST), LINES = MOST * GROUPS;
@@ -87,7 +88,7 @@ static __global__ void __launch_bounds__(slab_threads(MOST), MOST == 4 ? 2 : 1)
     wn_release_next();
     WN_EACH(i, 2) {
         const uint8_t *row = m.mixer.data + (size_t)min(first_logit + i, m.mixer.rows - 1) * m.mixer.row_bytes;
-        wn_unpack_f32(m.mixer.type, row, stream * (m.width / WN_GROUP) + group, weights[i]);
+        (FLOATS ? read_floats : wn_unpack_f32)(m.mixer.type, row, stream * (m.width / WN_GROUP) + group, weights[i]);
     }
     wn_await_inputs();
     for (int first = blockIdx.y * m.block_rows, end = min(first + m.block_rows, m.rows); first < end; first += TILE) {
@@ -154,19 +155,39 @@ template <int MOST> WN_DEVICE void write_mixing(const manifold *m, const float *
     }
 }
 
-template <int MOST> WN_DEVICE void write_x(const manifold *m, size_t row, const float *logits, float *held) {
+/* Four columns of every stream of a row. */
+template <int MOST> struct stream_columns { float4 streams[MOST]; };
+
+template <int MOST> WN_DEVICE stream_columns<MOST> load_columns(const manifold *m, size_t row, int column) {
+    stream_columns<MOST> own;
+    const float *from = m->residual + row * streams_of<MOST>(m) * m->width + min(column, m->width - 4);
+    WN_EACH(i, MOST) own.streams[i] = wn_load4(from + min(i, streams_of<MOST>(m) - 1) * m->width);
+    return own;
+}
+
+/* A thread's first columns, which it loads beside the logits. */
+WN_INLINE constexpr int early_columns(int most) {
+    return most == 4 ? 2 : 1;
+}
+
+template <int MOST>
+WN_DEVICE void write_x(const manifold *m, size_t row, const float *logits, const stream_columns<MOST> *early,
+                       float *held) {
     float pre[MOST], squares = 0;
     WN_EACH(i, MOST) pre[i] = i < streams_of<MOST>(m) ? wn_sigmoid(logits[i]) + m->floor : 0;
-#pragma unroll 2
-    for (int column = 4 * threadIdx.x; column < m->width; column += 4 * FINISH_THREADS) {
-        float4 sum = {}, gain = wn_load4(m->gain + column);
-        WN_EACH(i, MOST) {
-            size_t stream = row * streams_of<MOST>(m) + min(i, streams_of<MOST>(m) - 1);
-            sum = wn_fma4(wn_load4(m->residual + stream * m->width + column), pre[i], sum);
-        }
+    auto mix = [&](int column, const stream_columns<MOST> &own) {
+        float4 sum = {};
+        WN_EACH(i, MOST) sum = wn_fma4(own.streams[i], pre[i], sum);
         squares = wn_dot4(sum, sum, squares);
-        wn_store4(held + column, wn_times4(sum, gain));
+        wn_store4(held + column, wn_times4(sum, wn_load4(held + column)));
+    };
+    int column = 4 * threadIdx.x;
+    WN_EACH(i, early_columns(MOST)) {
+        if (column < m->width) mix(column, early[i]);
+        column += 4 * FINISH_THREADS;
     }
+#pragma unroll 1
+    for (; column < m->width; column += 4 * FINISH_THREADS) mix(column, load_columns<MOST>(m, row, column));
     float scale = rsqrtf(wn_block_sum(squares) / m->width + m->epsilon);
     for (int column = 4 * threadIdx.x; column < m->width; column += 4 * FINISH_THREADS)
         wn_store4(m->x + row * m->width + column, wn_scale4(wn_load4(held + column), scale));
@@ -174,16 +195,22 @@ template <int MOST> WN_DEVICE void write_x(const manifold *m, size_t row, const 
 
 /* Each row has a block for x, and another for the mixing unless there is none. */
 template <int MOST>
-static __global__ void __launch_bounds__(FINISH_THREADS) finish_read(const __grid_constant__ manifold m) {
-    enum { LANES = 16 }; /* for each logit */
-    extern __shared__ float4 held[];
+static __global__ void __launch_bounds__(FINISH_THREADS, 2) finish_read(const __grid_constant__ manifold m) {
+    enum { LANES = 16 };             /* for each logit */
+    extern __shared__ float4 held[]; /* the gain, and then x before its norm */
     __shared__ float logits[MOST * (2 + MOST)];
     wn_release_next();
-    if (blockIdx.y == 0 && 8 * threadIdx.x < m.width) wn_prefetch_line(m.gain + 8 * threadIdx.x);
+    for (int i = threadIdx.x; blockIdx.y == 0 && 4 * i < m.width; i += FINISH_THREADS)
+        wn_copy_async(held + i, m.gain + 4 * i);
+    wn_copy_commit();
     if (threadIdx.x == 0) wn_prefetch_line(m.scales);
     if (8 * threadIdx.x < m.mixer.rows) wn_prefetch_line(m.base + 8 * threadIdx.x);
     wn_await_inputs();
     size_t row = blockIdx.x;
+    stream_columns<MOST> early[early_columns(MOST)];
+    WN_EACH(i, early_columns(MOST)) {
+        if (blockIdx.y == 0) early[i] = load_columns<MOST>(&m, row, 4 * (threadIdx.x + i * FINISH_THREADS));
+    }
     int count = blockIdx.y ? m.mixer.rows : streams_of<MOST>(&m);
     const float *partial = m.partial + row * (m.mixer.rows + 1) * m.slabs;
     for (int first = 0; first + threadIdx.x / WN_WARP * 2 < count; first += FINISH_THREADS / LANES) {
@@ -196,9 +223,10 @@ static __global__ void __launch_bounds__(FINISH_THREADS) finish_read(const __gri
               rsqrtf(wn_warp_sum<LANES>(squares) / (streams_of<MOST>(&m) * m.width) + m.epsilon);
         if (threadIdx.x % LANES == 0 && first + threadIdx.x / LANES < count) logits[logit] = fmaf(scale, sum, base);
     }
+    wn_copy_wait<0>();
     __syncthreads();
     if (blockIdx.y == 0)
-        write_x<MOST>(&m, row, logits, (float *)held);
+        write_x<MOST>(&m, row, logits, early, (float *)held);
     else if (threadIdx.x < WN_WARP)
         write_mixing<MOST>(&m, logits, m.mixing + row * streams_of<MOST>(&m) * (1 + streams_of<MOST>(&m)));
 }
@@ -227,8 +255,9 @@ template <int MOST> static void read_streams(const wn_step *caller, const wn_man
     wn_cuda *cuda = wn_cuda_of(step.backend);
     /* A few rows are spread over the multiprocessors, and many share the loading of the mixer. */
     m.block_rows = WN_MIN(WN_CEIL_DIV(step.rows, WN_MAX(cuda->multiprocessors / m.slabs, 1)), (int)MOST_BLOCK_ROWS);
-    WN_LAUNCH(cuda, wn_grid(dim3(m.slabs, WN_CEIL_DIV(step.rows, m.block_rows)), slab_threads(MOST)),
-              write_and_project<MOST>, m);
+    bool floats = wn_type_describe(op->mixer.type)->block_values == 1;
+    wn_launch(cuda, wn_grid(dim3(m.slabs, WN_CEIL_DIV(step.rows, m.block_rows)), slab_threads(MOST)),
+              "write_and_project", floats ? write_and_project<MOST, true> : write_and_project<MOST, false>, m);
     WN_LAUNCH(cuda, wn_grid(dim3(step.rows, m.mixer.rows > m.streams ? 2 : 1), FINISH_THREADS, m.width * sizeof(float)),
               finish_read<MOST>, m);
 }

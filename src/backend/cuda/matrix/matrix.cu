@@ -24,6 +24,7 @@ void wn_cuda_matrix_open(wn_cuda *cuda, const wn_backend_options *options) {
     cuda->matrix->bulk_copies = cuda->architecture == 90 && !wn_switched_off(options, "bulk-copies");
     if (cuda->matrix->bulk_copies && !wn_switched_off(options, "paced-copies"))
         cuda->matrix->pace = cycles_for_256_bytes(cuda);
+    cuda->matrix->kits = cuda->matrix->bulk_copies && !wn_switched_off(options, "short-kernels");
     cuda->matrix->held_hyper = !options->precise && !wn_switched_off(options, "held-hyper");
     cuda->matrix->wide_products = !wn_switched_off(options, "wide-products");
     cuda->matrix->small_products = !wn_switched_off(options, "small-products");

@@ -13,6 +13,7 @@
     {"small-products", "smaller ones share multiprocessors with the kernels before and after them"}, \
     {"solo-experts", "for a few rows, each warp takes whole tiles of an expert (other bytes, within 3e-2)"}, \
     {"bulk-copies", "on Hopper, decoding fetches weights with the copy engine, not cp.async"}, \
+    {"short-kernels", "with that, common weight types have kernels short enough to be fetched as they start"}, \
     {"paced-copies", "it fetches them no faster than memory gives them, so that other loads do not queue"}
 /* clang-format on */
 

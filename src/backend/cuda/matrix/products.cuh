@@ -7,7 +7,7 @@
 
 struct wn_cuda_matrix {
     struct cublasLtContext *library;
-    bool prompt_products, warpgroups, bulk_copies, held_hyper, wide_products, small_products, solo_experts;
+    bool prompt_products, warpgroups, bulk_copies, held_hyper, wide_products, small_products, solo_experts, kits;
     int pace; /* as in wn_thin_plan; 0 where nothing is fetched early */
 };
 

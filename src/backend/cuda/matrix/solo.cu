@@ -130,10 +130,8 @@ static __global__ void __launch_bounds__(WARPS *WN_WARP, 2) solo_experts(const _
     if (!ring.all_tiles) return wn_await_inputs(), wn_copy_wait<0>();
     __syncthreads();
     const unsigned inputs[2] = {INPUTS, second};
-    wn_solo_stage_inputs<wn_input_format_of(TYPE), WARPS>(&job, header, warp, inputs);
-    if (!eager) wn_solo_fill_ring(&job, share, &ring);
+    wn_solo_stage_inputs<wn_input_format_of(TYPE), WARPS>(&job, header, warp, inputs, &ring, eager);
     wn_copy_wait<0>();
-    wn_await_inputs();
     __syncthreads();
 
 #pragma unroll 1

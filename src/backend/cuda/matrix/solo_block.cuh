@@ -140,20 +140,21 @@ WN_DEVICE staged_piece locate_piece(const wn_solo_job *job, const wn_solo_share 
 }
 
 /* Warps take the pieces of all members in turn, the last warp first, since the first ones are fetching. `inputs` are
- * the teams' offsets from the header. The wait is inside the loop, into which the compiler moves nothing. */
+ * the teams' offsets from the header. Unless it is `filled`, the ring is filled behind the first loads. The wait is
+ * inside the loop, into which the compiler moves nothing. */
 template <wn_input_format FORMAT, int WARPS>
-WN_DEVICE void wn_solo_stage_inputs(const wn_solo_job *job, wn_solo_header *header, int warp,
-                                    const unsigned inputs[2]) {
+WN_DEVICE void wn_solo_stage_inputs(const wn_solo_job *job, wn_solo_header *header, int warp, const unsigned inputs[2],
+                                    const wn_solo_ring *ring, bool filled) {
     enum { IN_FLIGHT = 2 };
     const wn_solo_share *share = &header->share;
     unsigned tasks = (share->teams[0].members + share->teams[1].members) * job->pieces;
+    unsigned task = WARPS - 1 - warp;
 #pragma unroll 1
-    for (unsigned task = WARPS - 1 - warp; task < tasks; task += IN_FLIGHT * WARPS) {
+    do {
         staged_piece pieces[IN_FLIGHT];
         WN_EACH(i, IN_FLIGHT) {
             pieces[i] = {-1};
-            if (i == 0 || task + i * WARPS < tasks)
-                pieces[i] = locate_piece<FORMAT>(job, share, inputs, task + i * WARPS);
+            if (task + i * WARPS < tasks) pieces[i] = locate_piece<FORMAT>(job, share, inputs, task + i * WARPS);
         }
         wn_hold(pieces);
         wn_await_inputs();
@@ -161,14 +162,13 @@ WN_DEVICE void wn_solo_stage_inputs(const wn_solo_job *job, wn_solo_header *head
         WN_EACH(i, IN_FLIGHT) {
             if (pieces[i].from >= 0) values[i] = wn_load8(job->x + pieces[i].from);
         }
+        if (!filled && task < WARPS) wn_solo_fill_ring(job, share, ring);
         WN_EACH(i, IN_FLIGHT) {
-            if (i && task + i * WARPS >= tasks) break;
-            float3 of = store_int8(FORMAT, (uint8_t *)header + pieces[i].codes, values[i]);
-            float *summary = (float *)((uint8_t *)header + pieces[i].summary);
-            if (wn_lane() % 4 == 0)
-                summary[0] = of.x, summary[pieces[i].size] = of.y, summary[2 * pieces[i].size] = of.z;
+            if (task + i * WARPS >= tasks) break;
+            wn_store_member(FORMAT, (uint8_t *)header + pieces[i].codes,
+                            (float *)((uint8_t *)header + pieces[i].summary), pieces[i].size, values[i]);
         }
-    }
+    } while ((task += IN_FLIGHT * WARPS) < tasks);
 }
 
 #endif

@@ -10,12 +10,13 @@
  * A JOB is a struct with a `wn_thin_plan plan`, a constant PAIRS (true if it may be a feed-forward), and these
  * functions. Whole warps call the last two, so `result` may be past the last.
  *
- *     bool begin<FORM>(job, wn_thin_block *)     may wait, then change the block's share or end the block
+ *     bool begin<KIT>(job, wn_thin_block *)      may wait, then change the block's share or end the block
  *     wn_thin_run run(job, block, index)         the block's tiles that are at this place in their bundles
  *     bool settle(job, wn_thin_block *)          may wait, then move the runs or end the block
  *     S source(job, block, member, column)       where eight inputs are
  *     wn_eight input(job, S, columns)            those, or the ones so many columns further on
- *     P narrowed(job, block, member)             where the wide kernel's inputs are; only a job with PAIRS has one
+ *     P narrowed(job, block, member)             where inputs are that were narrowed; only a job with PAIRS has one
+ *     void look_ahead(job)                       likewise: for the fetching warp, once it has asked for all weights
  *     unsigned results(job, block)               how many threads' work there is at the end
  *     T fetch(job, block, result)                loads what `finish` needs, while other warps still multiply
  *     void finish(job, block, T)                 reads wn_thin_sum and writes the result */
@@ -65,14 +66,17 @@ WN_DEVICE void stage_members(const JOB *job, const wn_thin_block *block, int whi
     }
 }
 
-/* Each member has warps of its own. */
-template <typename JOB> WN_DEVICE void copy_narrowed(const JOB *job, const wn_thin_block *block) {
+/* Members that lie apart have warps of their own. */
+template <wn_thin_form FORM, typename JOB> WN_DEVICE void copy_narrowed(const JOB *job, const wn_thin_block *block) {
     const wn_thin_part *part = &job->plan.parts[block->part];
-    unsigned warps = WN_THIN_WORKERS / (block->members > WN_TEAM ? WN_WIDE_TEAM : WN_TEAM),
-             member = wn_quotient<unsigned>(block->warp, warps);
+    unsigned together = wn_rows_together(FORM, part->weights.format);
+    unsigned warps = together > 1               ? WN_THIN_WORKERS
+                     : block->members > WN_TEAM ? WN_THIN_WORKERS / WN_WIDE_TEAM
+                                                : WN_THIN_WORKERS / WN_TEAM;
+    unsigned member = wn_quotient<unsigned>(block->warp, warps);
     if (member >= block->members) return;
     unsigned first = 16 * (threadIdx.x - member * warps * WN_WARP),
-             end = wn_input_bytes(part->weights.format, part->pieces);
+             end = wn_input_bytes(part->weights.format, part->pieces, together);
     const uint8_t *from = narrowed(job, block, member);
     unsigned to = block->memory + job->plan.inputs[0] + member * part->input_pitch;
     wn_hold(from), wn_hold(to);
@@ -83,16 +87,18 @@ template <typename JOB> WN_DEVICE void copy_narrowed(const JOB *job, const wn_th
     wn_copy_commit();
 }
 
-template <wn_thin_form FORM, typename JOB>
+template <typename KIT, typename JOB>
 WN_DEVICE void stage_inputs(const JOB *job, const wn_thin_block *block, int which) {
+    constexpr wn_thin_form FORM = KIT::FORM;
     if constexpr (FORM == WN_THIN_GENERAL && JOB::PAIRS) {
-        if (block->members == 1) return stage_members<FORM, 1>(job, block, which);
-        if (block->members == 2) return stage_members<FORM, 2>(job, block, which);
+        if (job->narrowed[0]) return copy_narrowed<FORM>(job, block);
+        if (KIT::WHOLE && block->members == 1) return stage_members<FORM, 1>(job, block, which);
+        if (KIT::WHOLE && block->members == 2) return stage_members<FORM, 2>(job, block, which);
     }
     if constexpr (FORM == WN_THIN_WIDE)
-        copy_narrowed(job, block);
+        copy_narrowed<FORM>(job, block);
     else
-        stage_members<FORM, wn_team_of(FORM)>(job, block, which);
+        stage_members<FORM, KIT::MEMBERS ? KIT::MEMBERS : wn_team_of(FORM)>(job, block, which);
 }
 
 template <typename JOB> WN_DEVICE void start_codebooks(const JOB *job, const wn_thin_block *block) {
@@ -106,9 +112,10 @@ template <typename JOB> WN_DEVICE void start_codebooks(const JOB *job, const wn_
                           WN_WORKER_THREADS);
 }
 
-template <wn_thin_form> WN_DEVICE void begin(void); /* so that C++17 takes the jobs' for templates */
+template <typename> WN_DEVICE void begin(void); /* so that C++17 takes the jobs' for templates */
 
-template <wn_thin_form FORM, typename JOB> WN_DEVICE void run_block(const JOB &job) {
+template <typename KIT, typename JOB> WN_DEVICE void run_block(const JOB &job) {
+    constexpr wn_thin_form FORM = KIT::FORM;
     extern __shared__ __align__(128) uint8_t thin_memory[];
     __shared__ wn_thin_block kept; /* so that it takes no registers while warps multiply */
     const wn_thin_plan *plan = &job.plan;
@@ -116,11 +123,13 @@ template <wn_thin_form FORM, typename JOB> WN_DEVICE void run_block(const JOB &j
     bool fetches = block.warp == WN_THIN_WORKERS;
     if (block.part < WN_MAX_PRODUCTS && fetches) make_signals(plan, &block);
     if (block.part < WN_MAX_PRODUCTS && !fetches) clear_sums(plan, &block);
-    if (!begin<FORM>(&job, &block)) return;
+    if (!begin<KIT>(&job, &block)) return;
     if (FORM < WN_THIN_GENERAL) block.members = 1, block.team_shift = 0;
     if (fetches) {
-        if (!(plan->bulk_copies ? fetch_stages<true>(&job, &block, &kept) : fetch_stages<false>(&job, &block, &kept)))
+        if (!(!KIT::WHOLE || plan->bulk_copies ? fetch_stages<true>(&job, &block, &kept)
+                                               : fetch_stages<false>(&job, &block, &kept)))
             return;
+        if constexpr (JOB::PAIRS && FORM >= WN_THIN_GENERAL) look_ahead(&job);
     } else {
         start_codebooks(&job, &block);
         const wn_thin_weights *weights;
@@ -131,10 +140,10 @@ template <wn_thin_form FORM, typename JOB> WN_DEVICE void run_block(const JOB &j
         if (!settle(&job, &block)) return wn_copy_wait<0>();
         work.skew += (unsigned)(later_run ? block.bases[1] : block.bases[0]);
 #pragma unroll 1
-        for (int which = 0; which < buffers; which++) stage_inputs<FORM>(&job, &block, which);
+        for (int which = 0; which < buffers; which++) stage_inputs<KIT>(&job, &block, which);
         wn_copy_wait<0>();
         wn_meet<WN_THIN_THREADS>();
-        wn_thin_multiply<FORM, JOB::PAIRS>(weights, loop, &work);
+        wn_thin_multiply<KIT, JOB::PAIRS>(weights, loop, &work);
     }
 
     /* The last warps are the likeliest to be idle by now. */
@@ -155,9 +164,9 @@ template <wn_thin_form FORM, typename JOB> WN_DEVICE void run_block(const JOB &j
 }
 
 /* Two blocks fill a multiprocessor: one computes, while the next kernel's fetches its weights. */
-template <wn_thin_form FORM, typename JOB>
+template <typename KIT, typename JOB>
 static __global__ void __launch_bounds__(WN_THIN_THREADS, 2) thin_product(const __grid_constant__ JOB job) {
-    run_block<FORM>(job);
+    if constexpr (KIT::COMPILED) run_block<KIT>(job);
 }
 
 /* It leaves registers for a block of the kernel that narrows its inputs. */
@@ -166,21 +175,34 @@ static __global__ void __launch_bounds__(WN_THIN_THREADS, 2) thin_product(const 
 #else
 #define WN_WIDE_BOUNDS __launch_bounds__(WN_THIN_THREADS, 1)
 #endif
-template <typename JOB> static __global__ void WN_WIDE_BOUNDS wide_product(const __grid_constant__ JOB job) {
-    run_block<WN_THIN_WIDE>(job);
+template <typename KIT, typename JOB>
+static __global__ void WN_WIDE_BOUNDS wide_product(const __grid_constant__ JOB job) {
+    if constexpr (KIT::COMPILED) run_block<KIT>(job);
 }
 
-template <typename JOB> static void wn_thin_launch(const wn_step *step, const JOB *job) {
+template <typename JOB> using wn_thin_kernel = void(JOB);
+
+template <typename KIT, typename JOB> static wn_thin_kernel<JOB> *wn_kernel_of(void) {
+    if constexpr (KIT::FORM == WN_THIN_WIDE)
+        return wide_product<KIT, JOB>;
+    else
+        return thin_product<KIT, JOB>;
+}
+
+/* With every loop, for any form but the wide. */
+template <typename JOB> static wn_thin_kernel<JOB> *wn_whole_kernel(wn_thin_form form) {
+    wn_thin_kernel<JOB> *const kernels[] = {
+        thin_product<wn_kit<WN_THIN_LEAN>, JOB>, thin_product<wn_kit<WN_THIN_LONG>, JOB>,
+        thin_product<wn_kit<WN_THIN_GENERAL>, JOB>, thin_product<wn_kit<WN_THIN_PRECISE>, JOB>};
+    return kernels[form];
+}
+
+template <typename JOB> static void wn_thin_launch(const wn_step *step, const JOB *job, wn_thin_kernel<JOB> *kernel) {
     const wn_thin_plan *plan = &job->plan;
-    void (*const kernels[])(JOB) = {thin_product<WN_THIN_LEAN, JOB>, thin_product<WN_THIN_LONG, JOB>,
-                                    thin_product<WN_THIN_GENERAL, JOB>, thin_product<WN_THIN_PRECISE, JOB>};
     if (!wn_step_proceed(step)) return;
     wn_cuda *cuda = wn_cuda_of(step->backend);
     wn_grid grid(plan->grid, WN_THIN_THREADS, plan->shared_bytes);
-    if constexpr (JOB::PAIRS) {
-        if (plan->form == WN_THIN_WIDE) return WN_LAUNCH(cuda, grid, wide_product<JOB>, *job);
-    }
-    wn_launch(cuda, wn_alternate(cuda, grid), "thin_product", kernels[plan->form], *job);
+    wn_launch(cuda, plan->form == WN_THIN_WIDE ? grid : wn_alternate(cuda, grid), "thin_product", kernel, *job);
 }
 
 #endif

@@ -17,7 +17,7 @@ struct __align__(16) wn_thin_block {
     unsigned bundle, sum_pitch;
 
     wn_address bases[2]; /* added to the data of the first run, and of the others */
-    uint64_t choices;    /* for thin.cu, as in wn_thin_hand */
+    uint64_t choices;    /* for thin_rows.cuh, as in wn_thin_hand */
 };
 
 /* From the second on, runs differ only in their rows, which are evenly spaced. */

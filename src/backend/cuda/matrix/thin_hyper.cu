@@ -4,7 +4,7 @@
  * meanwhile. The second joins the streams' products as it loads them. Many blocks of the first read the residual and
  * the shares, so it is the second that changes them. */
 #include "backend/cuda/matrix/hyper.cuh"
-#include "backend/cuda/matrix/thin.cuh"
+#include "backend/cuda/matrix/thin_kits.cuh"
 
 struct hyper_job {
     enum { PAIRS = false };
@@ -27,7 +27,7 @@ WN_DEVICE bool settle(const hyper_job *, wn_thin_block *) {
 
 struct down_job : hyper_job {};
 
-template <wn_thin_form> WN_DEVICE bool begin(const down_job *job, wn_thin_block *block) {
+template <typename> WN_DEVICE bool begin(const down_job *job, wn_thin_block *block) {
     const wn_hyper *hyper = &job->hyper;
     int stream = block->layer;
     block->first_column = stream * hyper->width;
@@ -126,7 +126,7 @@ WN_DEVICE wn_eight joined(const up_job *job, up_source source, int further) {
 }
 
 /* A member's extra block writes its shares. */
-template <wn_thin_form> WN_DEVICE bool begin(const up_job *job, wn_thin_block *block) {
+template <typename> WN_DEVICE bool begin(const up_job *job, wn_thin_block *block) {
     const wn_hyper *hyper = &job->hyper;
     if (block->part < WN_MAX_PRODUCTS) return true;
     wn_release_next();
@@ -194,6 +194,15 @@ WN_DEVICE void finish(const up_job *job, const wn_thin_block *block, up_output o
     if (lane_stream(0) == 0) hyper->x[own.x] = __fdividef(mixed, hyper->streams);
 }
 
+template <typename JOB> static void launch(const wn_step *step, const JOB *job) {
+    const wn_thin_plan *plan = &job->plan;
+    wn_thin_kernel<JOB> *kit = plan->form == WN_THIN_LEAN
+                                   ? wn_first_kit<JOB, WN_THIN_LEAN, 1, WN_Q8_LOOPS>(plan)
+                                   : wn_first_kit<JOB, WN_THIN_GENERAL, WN_TEAM, WN_Q8_LOOPS>(plan);
+    wn_thin_launch(step, job,
+                   kit && ((const wn_cuda *)step->backend)->matrix->kits ? kit : wn_whole_kernel<JOB>(plan->form));
+}
+
 void wn_thin_hyper_read(const wn_step *caller, const wn_hyper_read_op *op) {
     if (wn_hyper_fits_registers(caller, op)) return wn_held_hyper_read(caller, op);
     wn_step step = *caller;
@@ -216,7 +225,7 @@ void wn_thin_hyper_read(const wn_step *caller, const wn_hyper_read_op *op) {
                                           .repeats = streams,
                                           .shifted = true,
                                           .extra_bytes = width * (int)sizeof(float)});
-    wn_thin_launch(&step, &down);
+    launch(&step, &down);
 
     up_job up = {job};
     up.plan = wn_thin_make_plan(&step, {.matrices = &second,
@@ -225,5 +234,5 @@ void wn_thin_hyper_read(const wn_step *caller, const wn_hyper_read_op *op) {
                                         .bundle = streams,
                                         .repeats = 1,
                                         .extra_bytes = first[1].rows > 0});
-    wn_thin_launch(&step, &up);
+    launch(&step, &up);
 }

@@ -59,6 +59,13 @@ WN_DEVICE float3 store_int8(wn_input_format format, uint8_t *place, wn_eight val
     return {scale, scale * (half + other), scale * half};
 }
 
+/* The same, with the summary, for one member of so many that lie together. */
+WN_DEVICE void wn_store_member(wn_input_format format, uint8_t *codes, float *summary, unsigned together,
+                               wn_eight values) {
+    float3 of = store_int8(format, codes, values);
+    if (threadIdx.x % 4 == 0) summary[0] = of.x, summary[together] = of.y, summary[2 * together] = of.z;
+}
+
 /* A whole warp stores adjacent eights of the first MEMBERS. `place` is the first member's. */
 template <bool PRECISE, int TEAM, int MEMBERS>
 WN_DEVICE void wn_store_inputs(wn_input_format format, uint8_t *place, unsigned pitch, const wn_eight values[MEMBERS]) {
@@ -87,9 +94,28 @@ WN_DEVICE wn_eight wn_load8(const float *from) {
     return {wn_load4(from), wn_load4(from + 4)};
 }
 
-/* For a wide plan: narrows so many rows of x into scratch, where each lies as a team of one does, and gives each part's
- * copy. Parts of the same format share one. */
-void wn_thin_narrow(wn_step *step, const wn_thin_plan *plan, const float *x, int rows,
-                    const uint8_t *copies[WN_MAX_PRODUCTS]);
+/* A copy of x in one of the int8 formats. It has, for each run of rows that lie together, each layer's inputs. */
+struct wn_narrowed {
+    uint8_t *start; /* NULL if there is none */
+    wn_input_format format;
+    unsigned together, layers, pieces;
+};
+
+/* For a whole warp, of which each four lanes have a group's eights. */
+WN_DEVICE void wn_store_narrowed(const wn_narrowed &copy, unsigned row, unsigned layer, unsigned column,
+                                 wn_eight values) {
+    unsigned member = row & (copy.together - 1), run = (copy.together > 1 ? row / WN_TEAM : row) * copy.layers + layer;
+    uint8_t *group = copy.start + wn_group_place(WN_INPUT_INT8, copy.together,
+                                                 (run * copy.pieces * WN_INPUT_PIECE + column) / WN_GROUP);
+    wn_store_member(copy.format, group + member * WN_GROUP + wn_lane_offset(copy.format),
+                    (float *)(group + copy.together * WN_GROUP) + member, copy.together, values);
+}
+
+/* Takes scratch for a copy, or in the same way for one in bf16. */
+wn_narrowed wn_take_narrowed(wn_step *step, const wn_thin_plan *plan, wn_input_format format);
+
+/* Narrows x into scratch, laid out as a block's inputs are, and gives each part's copy. Parts of the same format share
+ * one. */
+void wn_thin_narrow(wn_step *step, const wn_thin_plan *plan, const float *x, const uint8_t *copies[WN_MAX_PRODUCTS]);
 
 #endif

@@ -137,7 +137,7 @@ template <int MEMBERS> WN_DEVICE void store_row_sums(const float own[WN_TEAM], u
 template <wn_type TYPE, typename BLOCK>
 WN_DEVICE void describe_for_inputs(wn_group *out, const BLOCK *block, unsigned first, unsigned i, unsigned codebook) {
     if constexpr (wn_codebook_bytes(TYPE) > 0)
-        wn_describe(out, block, first | i, wn_shared_at<uint8_t>(codebook));
+        wn_describe(out, block, first | i, codebook);
     else
         wn_describe(out, block, first | i);
 }
@@ -193,18 +193,25 @@ WN_DEVICE void describe_for_inputs(wn_group *out, const wn_block_iq2_xxs *block,
     signed_codes(out, odd_scale(read_f16(&block->d) / 8, words[2 * g + 1] >> 28));
 }
 
-/* Adds a group's product with one member, given the dot products of its halves. Where those have one scale, only their
- * sum counts. `of` is the inputs' scale, sum, and first half's sum. */
+/* Dot products start from the bits of this float, whose last place is 1, so they need no conversion. */
+enum { WN_DOT_ZERO = 0x4b400000 };
+
+/* Adds a group's product with one member, given the dot products of its halves; where those have one scale, `first` is
+ * the whole group's. `of` is the inputs' scale, sum, and first half's sum. A scale has at most 22 bits, so its product
+ * with WN_DOT_ZERO is exact. Two scales round once at that size: by under one unit of a dot product, which rounding the
+ * inputs has already moved by several. */
 WN_DEVICE float add_dots(float sum, const wn_group *group, int first, int second, float3 of) {
-    float offsets[2];
+    float offsets[2], zero = __int_as_float(WN_DOT_ZERO);
     WN_EACH(half, 2) {
         offsets[half] =
             group->coding == WN_AFFINE ? group->offset[half] : __fmul_rn(-group->centre, group->scale[half]);
     }
     if (group->coding != WN_SIGNED) sum = fmaf(offsets[1], of.y, sum);
     if (group->coding != WN_SIGNED && group->halves) sum = fmaf(__fsub_rn(offsets[0], offsets[1]), of.z, sum);
-    return group->halves ? fmaf(fmaf(group->scale[1], second, __fmul_rn(group->scale[0], first)), of.x, sum)
-                         : fmaf(__fmul_rn(group->scale[0], of.x), first + second, sum);
+    float scales = group->halves ? __fadd_rn(group->scale[0], group->scale[1]) : group->scale[0];
+    float dot = fmaf(group->scale[0], __int_as_float(first), __fmul_rn(scales, -zero));
+    if (group->halves) dot = fmaf(group->scale[1], __int_as_float(second), dot);
+    return fmaf(dot, of.x, sum);
 }
 
 /* A lane's part of a block-diagonal B. Only eight lanes load; the others keep their zeros, which halves the load's time
@@ -239,10 +246,11 @@ WN_DEVICE void add_group(float sums[MEMBERS], const wn_group *group, DIAGONAL *d
     const uint32_t a[2][4] = {{codes[0], codes[4], codes[1], codes[5]}, {codes[2], codes[6], codes[3], codes[7]}};
     WN_EACH(i, MEMBERS) {
         uint4 b = diagonal->load(turn * MEMBERS + i, x + i * WN_GROUP, WN_COUNT(diagonal->words) > 2 && i % 2);
-        int c[4] = {};
+        int zero = group->halves ? WN_DOT_ZERO : 0, c[4] = {zero, zero, zero, zero};
         wn_mma_int8(c, a[0], b.x, b.y);
         wn_mma_int8(c, a[1], b.z, b.w);
-        sums[i] = add_dots(sums[i], group, c[0], c[3], {of.scales[i], of.sums[i], of.first_halves[i]});
+        sums[i] = add_dots(sums[i], group, group->halves ? c[0] : c[0] + c[3] + WN_DOT_ZERO, c[3],
+                           {of.scales[i], of.sums[i], of.first_halves[i]});
     }
 }
 

@@ -14,14 +14,15 @@ enum {
 
     /* Costs are in bytes fetched. */
     INSTRUCTIONS_A_BYTE = 100,
-    LEAST_INSTRUCTIONS = 45,     /* for a group */
-    STAGE_INSTRUCTIONS = 80,     /* a warp's, beside its products */
-    TEAM_INSTRUCTIONS = 110,     /* more for an int8 group, if there are several members */
-    MEMBER_INSTRUCTIONS = 24,    /* or for each further member of a dealt team */
-    TWIN_INSTRUCTIONS = 5,       /* or for each member and scale, in the wide kernel */
-    ROLLED_INSTRUCTIONS = 70,    /* and more yet for Q6_K, whose loop for several members cannot be unrolled */
-    WIDE_COST = 200 << 10,       /* of a multiprocessor, from which that kernel pays */
-    WIDE_TEAMS_COST = 300 << 10, /* or of all the teams that it would replace */
+    LEAST_INSTRUCTIONS = 45,      /* for a group */
+    STAGE_INSTRUCTIONS = 80,      /* a warp's, beside its products */
+    TEAM_INSTRUCTIONS = 110,      /* more for an int8 group, if there are several members */
+    MEMBER_INSTRUCTIONS = 24,     /* or for each further member of a dealt team */
+    TWIN_INSTRUCTIONS = 5,        /* or for each member, in the wide kernel */
+    HALVED_TWIN_INSTRUCTIONS = 7, /* likewise, if a group has two scales */
+    ROLLED_INSTRUCTIONS = 70,     /* and more yet for Q6_K, whose loop for several members cannot be unrolled */
+    WIDE_COST = 200 << 10,        /* of a multiprocessor, from which that kernel pays */
+    WIDE_TEAMS_COST = 300 << 10,  /* or of all the teams that it would replace */
 };
 
 static int packed_bytes(const wn_matrix *matrix, int cols) {
@@ -45,7 +46,7 @@ static wn_thin_weights describe_weights(wn_matrix matrix, const wn_thin_shape *s
 /* Roughly, to multiply a group: its instructions, and a few for each pass through shared memory. */
 static int instructions(const wn_matrix *matrix) {
     if (matrix->type == WN_IQ2_XXS) return 90;
-    if (wn_codebook_bytes(matrix->type)) return 130;
+    if (wn_codebook_bytes(matrix->type)) return 150;
     return matrix->block_shift > 1 || matrix->type == WN_IQ4_NL ? 70 : LEAST_INSTRUCTIONS;
 }
 
@@ -95,7 +96,7 @@ static int least_slot_bytes(const draft *d, int splits) {
  * what ends soonest for a block of so many bundles, with a slot that fits in `room`. Routed weights come late, and are
  * multiplied as they arrive. */
 static void split_tiles(const draft *d, int bundles, int room, bool late) {
-    enum { CYCLES_ALONE = 10, CYCLES_A_WARP = 3 }; /* for two instructions: by their latency, or beside other warps */
+    enum { CYCLES_ALONE = 14, CYCLES_A_WARP = 3 }; /* for two instructions: by their latency, or beside other warps */
     enum { CYCLES_FOUR_SUMS = 100 };
     wn_thin_part *part = d->part;
     int strides = d->columns / stride_columns(d->first);
@@ -126,9 +127,9 @@ static int most_bundles(const draft *d) {
 
 static int team_instructions(const draft *d, int team) {
     if (team == 1 || d->first->format < WN_INPUT_INT8) return 0;
-    int scales = d->first->lane_groups == 4 ? 2 : 1; /* of a group */
+    int each = d->first->lane_groups == 4 ? HALVED_TWIN_INSTRUCTIONS : TWIN_INSTRUCTIONS;
     int rolled = d->first->matrix.type == WN_Q6_K ? ROLLED_INSTRUCTIONS : 0;
-    return rolled + (d->part->twins ? team * scales * TWIN_INSTRUCTIONS : TEAM_INSTRUCTIONS);
+    return rolled + (d->part->twins ? team * each : TEAM_INSTRUCTIONS);
 }
 
 static int64_t block_cost(const draft *d, int team) {
@@ -256,6 +257,7 @@ static int lay_out_run(wn_thin_weights *weights, const wn_thin_part *part, int c
 /* A stage is as many lots as there are warps for, or as fit. If few do, it is a chunk of each. The ring has a slot even
  * if that takes more than `usual`. */
 static void size_ring(wn_thin_plan *plan, const draft *d, int usual, int limit, bool late) {
+    enum { FULL_CREWS = 3 }; /* the wide kernel is bound by instructions, and wants so many at work */
     wn_thin_part *part = d->part;
     int room = WN_MAX(usual - plan->ring, 1), usable = room - room / 16; /* less the padding */
     int lots = most_bundles(d) / lot_of(d), lot_bytes = lot_of(d) * d->bundle_bytes;
@@ -267,7 +269,7 @@ static void size_ring(wn_thin_plan *plan, const draft *d, int usual, int limit, 
     int turn_bytes = (int)WN_MIN((int64_t)lot_bytes * turn / d->columns, lot_bytes);
     int crews = WN_MIN(WN_THIN_WORKERS / ((part->twins ? 1 : part->bundle) * part->splits), lots),
         fit = bytes / lot_bytes;
-    bool whole = 2 * fit > crews || turns == 1;
+    bool whole = (plan->form == WN_THIN_WIDE ? fit >= WN_MIN(crews, FULL_CREWS) : 2 * fit > crews) || turns == 1;
     int padded_fit = (limit - plan->ring) / padded_bytes(d, d->columns);
     int most = WN_MAX(WN_MIN(crews, whole ? WN_MIN(fit, padded_fit) : bytes / turn_bytes), 1);
     int per_stage = WN_CEIL_DIV(lots, WN_CEIL_DIV(lots, most));

@@ -126,9 +126,13 @@ struct wn_thin_plan {
     wn_thin_part parts[WN_MAX_PRODUCTS]; /* the second of a pair has `weights` alone */
 };
 
-/* One member's. */
-WN_INLINE int wn_input_bytes(wn_input_format format, int pieces) {
-    return wn_group_place(format, 1, pieces * (WN_INPUT_PIECE / WN_GROUP));
+/* Of the members that lie together. */
+WN_INLINE int wn_input_bytes(wn_input_format format, int pieces, int together = 1) {
+    return wn_group_place(format, together, pieces * (WN_INPUT_PIECE / WN_GROUP));
+}
+
+WN_INLINE int wn_rows_together(wn_thin_form form, wn_input_format format) {
+    return format >= WN_INPUT_INT8 ? wn_team_of(form) : 1;
 }
 
 /* A result's sums lie side by side, padded with zeros to a multiple of four. */

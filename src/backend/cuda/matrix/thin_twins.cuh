@@ -10,7 +10,8 @@
 WN_DEVICE void add_twins(float sums[4], const wn_group twins[2], uint4 low, uint4 high, unsigned summary,
                          unsigned pitch) {
     const uint32_t x[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-    int dots[2][4] = {};
+    int dots[2][4];
+    WN_EACH(i, 8) dots[i / 4][i % 4] = WN_DOT_ZERO;
     WN_EACH(i, 4) {
         const uint32_t a[4] = {twins[0].codes[2 * i], twins[1].codes[2 * i], twins[0].codes[2 * i + 1],
                                twins[1].codes[2 * i + 1]};
@@ -29,11 +30,11 @@ template <typename BLOCK, wn_type TYPE, int BLOCK_GROUPS, int MEMBERS>
 WN_DEVICE void multiply_twins(const wn_thin_work *work) {
     constexpr wn_thin_form FORM = WN_THIN_WIDE;
     constexpr unsigned GROUPS = wn_lane_groups(TYPE, BLOCK_GROUPS), LANES_A_BLOCK = BLOCK_GROUPS / GROUPS;
-    /* The registers, or the instruction cache, have no room for more. The last three types need constant indices. */
-    constexpr bool ROLLED =
-        TYPE == WN_Q6_K || (MEMBERS > WN_TEAM && TYPE != WN_Q2_0 && TYPE != WN_IQ2_XXS && TYPE != WN_Q8_0);
+    /* The registers, or the instruction cache, have no room for more. The last four types need constant indices. */
+    constexpr bool ROLLED = TYPE == WN_Q6_K || (MEMBERS > WN_TEAM && TYPE != WN_Q2_0 && TYPE != WN_IQ2_XXS &&
+                                                TYPE != WN_Q8_0 && TYPE != WN_Q3_K);
     auto all = WN_RECALL(work, all);
-    wn_diagonal<TYPE == WN_Q3_K && ROLLED ? 2 : 4> diagonal;
+    wn_diagonal<TYPE == WN_Q3_K && MEMBERS == WN_WIDE_TEAM ? 2 : 4> diagonal;
     auto stride = [&](wn_thin_cursor at, float *sums) {
         unsigned weights = min(at.weights, at.last_weights);
 #pragma unroll(ROLLED ? 1 : GROUPS)
