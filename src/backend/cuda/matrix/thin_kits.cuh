@@ -1,6 +1,7 @@
 /* Thin kernels with few loops. As a kernel starts, Hopper brings its first 64 KB of code near the multiprocessors. The
  * rest comes from L2 when it is reached, behind the weights, at about 9 ns an instruction. A kernel with every loop has
- * up to 500 KB; each of these has the loops of a few types for one size of team, and fits. The bytes are the same. */
+ * up to 500 KB; each of these has the loops of a few types for one size of team, and fits or nearly does. The bytes
+ * are the same. */
 #ifndef WN_BACKEND_CUDA_MATRIX_THIN_KITS_CUH
 #define WN_BACKEND_CUDA_MATRIX_THIN_KITS_CUH
 
