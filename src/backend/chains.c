@@ -2,7 +2,7 @@
 
 void wn_run_delta_chain(const wn_step *step, const wn_delta_chain *chain) {
     const wn_backend *backend = step->backend;
-    if (step->kind == WN_STEP_DECODE && backend->chains.delta && backend->chains.delta(step, chain)) return;
+    if (backend->chains.delta && backend->chains.delta(step, chain)) return;
     backend->ops.project(step, chain->in);
     backend->ops.delta_net(step, chain->net);
     backend->ops.project(step, chain->out);
@@ -10,7 +10,7 @@ void wn_run_delta_chain(const wn_step *step, const wn_delta_chain *chain) {
 
 void wn_run_cell_chain(const wn_step *step, const wn_cell_chain *chain) {
     const wn_backend *backend = step->backend;
-    if (step->kind == WN_STEP_DECODE && backend->chains.cells && backend->chains.cells(step, chain)) return;
+    if (backend->chains.cells && backend->chains.cells(step, chain)) return;
     backend->ops.append_kv(step, chain->append_kv);
     if (chain->append_index) backend->ops.append_index(step, chain->append_index);
     if (chain->select) backend->ops.select_blocks(step, chain->select);
@@ -21,12 +21,14 @@ void wn_run_cell_chain(const wn_step *step, const wn_cell_chain *chain) {
 
 void wn_run_latent_chain(const wn_step *step, const wn_latent_chain *chain) {
     const wn_backend *backend = step->backend;
-    if (step->kind == WN_STEP_DECODE && backend->chains.latents && backend->chains.latents(step, chain)) return;
+    if (backend->chains.latents && backend->chains.latents(step, chain)) return;
     for (size_t i = 0; i < WN_COUNT(chain->compress); i++) {
         if (chain->compress[i]) backend->ops.compress(step, chain->compress[i]);
     }
     backend->ops.norm(step, chain->norm);
     backend->ops.project(step, chain->project);
     if (chain->select) backend->ops.select_latents(step, chain->select);
-    if (chain->attend) backend->ops.attend_latents(step, chain->attend);
+    if (!chain->attend) return;
+    backend->ops.attend_latents(step, chain->attend);
+    backend->ops.project(step, chain->out);
 }

@@ -1,6 +1,6 @@
-/* Chains: a mixer's ops, handed over together. In a decode step each is short, and
- * a GPU spends more time between them than in them, so a back end may run several in one kernel. The bytes are those of
- * the ops one after another. */
+/* Chains: a mixer's ops, handed over together. In a decode step each is short, and a GPU spends more time between them
+ * than in them, so a back end may run several in one kernel. In a prompt, it may pass the mixer's result to `out` in a
+ * narrower form, so that result is left arbitrary. Otherwise the bytes are those of the ops one after another. */
 #ifndef WN_BACKEND_CHAINS_H
 #define WN_BACKEND_CHAINS_H
 
@@ -26,16 +26,18 @@ typedef struct wn_cell_chain {
 } wn_cell_chain;
 
 /* In this order. All but `norm` and `project` may be NULL. No op of the chain writes the inputs of the compressions,
- * those of the norm, or the attention's `kv`, and the rings may be saved at any time before its end. */
+ * those of the norm, or the attention's `kv`, and the rings may be saved at any time before its end. `out` comes with
+ * `attend`, as above. */
 typedef struct wn_latent_chain {
     const wn_compress_op *compress[2];
     const wn_norm_op *norm;
     const wn_project_op *project;
     const wn_select_latents_op *select;
     const wn_attend_latents_op *attend;
+    const wn_project_op *out;
 } wn_latent_chain;
 
-/* Each is optional, is given decode steps alone, and returns false to leave a chain to the ops. */
+/* Each is optional, and returns false to leave a chain to the ops. */
 typedef struct wn_chain_calls {
     bool (*delta)(const wn_step *step, const wn_delta_chain *chain);
     bool (*cells)(const wn_step *step, const wn_cell_chain *chain);

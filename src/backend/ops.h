@@ -295,6 +295,7 @@ typedef struct wn_experts_op {
     wn_weight gate, up, down; /* one expert's shapes and types; their `data` is absent */
     wn_ref out;               /* [used][down.rows] */
     float limit;              /* as in wn_feed_forward_op */
+    bool only_summed;         /* `out` goes to a sum_experts that says so too. In a prompt it may then be bf16 */
 } wn_experts_op;
 
 /* y += shares[i] * outputs[i], in the order of choice. */
@@ -302,7 +303,8 @@ typedef struct wn_sum_experts_op {
     wn_ref outputs; /* [used][width] */
     wn_ref shares;  /* [used] */
     int used, width;
-    wn_ref y; /* [width] */
+    wn_ref y;         /* [width] */
+    bool only_summed; /* as in the wn_experts_op that made the outputs */
 } wn_sum_experts_op;
 
 typedef struct wn_ops {

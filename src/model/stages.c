@@ -71,6 +71,7 @@ void wn_mixture_run(const wn_mixture *mixture, const wn_mixture *next, wn_step s
     if (used) {
         m.route = route(m.route, &step, pass, x);
         m.experts.choices = m.route.choices;
+        m.experts.only_summed = true;
         bool forecasts = provider->wants_forecasts && next;
         wn_ref forecast = forecasts ? route(next->route, &step, pass, x).choices : (wn_ref){0};
         provider->routed(provider->context, &step, layer, &m.experts, forecast);
@@ -80,7 +81,7 @@ void wn_mixture_run(const wn_mixture *mixture, const wn_mixture *next, wn_step s
 
     m.experts.out = wn_activation(&step, (size_t)used * width);
     provider->compute(provider->context, &step, layer, &m.experts);
-    ops->sum_experts(&step, &(wn_sum_experts_op){m.experts.out, m.route.shares, used, width, y});
+    ops->sum_experts(&step, &(wn_sum_experts_op){m.experts.out, m.route.shares, used, width, y, .only_summed = true});
 }
 
 wn_ref wn_product_add(wn_step *step, wn_project_op *op, const wn_weight *weight) {

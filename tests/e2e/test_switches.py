@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 TABLE = dict(re.findall(r"^\| `([a-z0-9-]+)` \|.*\| (.*) \|$", (ROOT / "docs/switches.md").read_text(), re.MULTILINE))
 EXACT = {name for name, result in TABLE.items() if result == "The same bytes"}
+PRODUCT_BOUND = 1.5e-2  # the head rounds its inputs to int8, which magnifies any difference in them
 IDS = [(i * i + 11 * i) % 499 for i in range(6144)]
 
 
@@ -41,6 +42,16 @@ def test_a_packed_cache_changes_nothing_on_the_cpu(winnow):
 @pytest.mark.parametrize("model", ["synth:qwen3.8-mini:q2_0", "synth:deepseek-v4-mini:q2"])
 def test_exact_switches_change_nothing_on_cuda(winnow, cuda, doctor, model):
     assert_exact_switches_change_nothing(winnow, model, "cuda", switches_in(doctor) & EXACT)
+
+
+@pytest.mark.parametrize("model", ["synth:qwen3.8-mini:q2_0:layers=2", "synth:deepseek-v4-mini:q2:layers=2"])
+@pytest.mark.parametrize("others", ["", ",warpgroup-products"])
+def test_narrow_outputs_only_round_on_cuda(winnow, cuda, model, others):
+    """The harness runs one op at a time, and so cannot check a form that two ops agree on."""
+    flags = ["--device", "cuda", "--ctx", 512, "--disable"]
+    narrow = winnow.logits(model, IDS[:300], *flags, f"device-peaks{others}", last=64)
+    wide = winnow.logits(model, IDS[:300], *flags, f"narrow-outputs{others}", last=64)
+    assert 0 < np.linalg.norm(narrow - wide) < PRODUCT_BOUND * np.linalg.norm(wide)
 
 
 REAL_WIDTHS = [f"{model}:layers=4" for model in ("qwen3.8:q2_0", "qwen3.8:iq3_s", "qwen3.8:q4_k_xl", "deepseek-v4:q2")]

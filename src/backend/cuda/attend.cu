@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "backend/cuda/attend.cuh"
-#include "backend/cuda/matrix/thin_chained.cuh"
+#include "backend/cuda/matrix/chained.cuh"
 
 enum { WARPS = 4, THREADS = WARPS * WN_WARP };
 
@@ -90,11 +90,6 @@ static __global__ void __launch_bounds__(THREADS) attend_plainly(wn_attention at
 
 /* ---- Merging ---- */
 
-WN_DEVICE float4 of_lane(float4 a, int lane) {
-    return {__shfl_sync(WN_ALL_LANES, a.x, lane), __shfl_sync(WN_ALL_LANES, a.y, lane),
-            __shfl_sync(WN_ALL_LANES, a.z, lane), __shfl_sync(WN_ALL_LANES, a.w, lane)};
-}
-
 /* A warp for each row, head and 32 columns. Eight lanes take every fourth split, with all their loads in flight. */
 static __global__ void __launch_bounds__(THREADS) merge_splits(wn_attention attention, wn_narrowed copy) {
     enum { OWN = WN_MOST_SPLITS / 4 };
@@ -130,7 +125,7 @@ static __global__ void __launch_bounds__(THREADS) merge_splits(wn_attention atte
     if (!copy.start) return;
     int eight = wn_lane() % 4;
     wn_store_narrowed(copy, row, 0, head * dim + column / 32 * 32 + 8 * eight,
-                      {of_lane(sum, 2 * eight), of_lane(sum, 2 * eight + 1)});
+                      {wn_from_lane(sum, 2 * eight), wn_from_lane(sum, 2 * eight + 1)});
 }
 
 /* ---- The op ---- */
@@ -221,7 +216,21 @@ void wn_cuda_attend(const wn_step *caller, const wn_attend_op *op) {
     attend(&step, attention, {});
 }
 
+static bool run_prompt_chain(const wn_step *step, const wn_cell_chain *chain) {
+    if (!chain->attend || !wn_projects_bf16(step) || step->rows <= WN_DECODE_ROWS) return false;
+    wn_attention attention = describe(step, chain->attend);
+    if (!((wn_cuda *)step->backend)->tiled_attention || !wn_tiles_fit(&attention)) return false;
+    attention.narrow = true;
+    wn_cuda_append_kv(step, chain->append_kv);
+    if (chain->append_index) wn_cuda_append_index(step, chain->append_index);
+    if (chain->select) wn_cuda_select_blocks(step, chain->select);
+    attend(step, attention, {});
+    wn_project_bf16(step, chain->out, (const uint16_t *)attention.out);
+    return true;
+}
+
 bool wn_cuda_cell_chain(const wn_step *caller, const wn_cell_chain *chain) {
+    if (caller->kind == WN_STEP_PROMPT) return run_prompt_chain(caller, chain);
     wn_step step = *caller;
     wn_attention attention = chain->attend ? describe(&step, chain->attend) : wn_attention{};
     bool prepares = false;

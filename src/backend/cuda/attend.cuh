@@ -23,6 +23,7 @@ struct wn_attention {
     int top, block;
     int most_splits; /* of any row, whatever the context */
     float *out;
+    bool narrow;           /* `out` gets bf16, from wn_write_tiles */
     int first_row;         /* earlier rows are another kernel's */
     const int32_t *pooled; /* optional; so is each team of rows from there on whose entry is not 0 */
     int team_rows;
@@ -100,7 +101,15 @@ WN_DEVICE void wn_write_tiles(const wn_attention &attention, int row, int head, 
 #pragma unroll
     for (int i = 0; i < 2 * TILES; i++) {
         const float *pair = &sums[i / 2][i % 2 * 4 + 2 * side];
-        __stcs(out + 4 * i, {pair[0] * factor * wn_sigmoid(opened[i].x), pair[1] * factor * wn_sigmoid(opened[i].y)});
+        opened[i] = {pair[0] * factor * wn_sigmoid(opened[i].x), pair[1] * factor * wn_sigmoid(opened[i].y)};
+    }
+    if (attention.narrow) {
+        uint32_t *pairs = (uint32_t *)attention.out + (out - (float2 *)attention.out);
+#pragma unroll
+        for (int i = 0; i < 2 * TILES; i++) __stcs(pairs + 4 * i, wn_pack_bf16(opened[i].x, opened[i].y));
+    } else {
+#pragma unroll
+        for (int i = 0; i < 2 * TILES; i++) __stcs(out + 4 * i, opened[i]);
     }
 }
 

@@ -166,4 +166,18 @@ WN_DEVICE float2 wn_unpack_f16(uint32_t pair) {
     return __half22float2(*(const __half2 *)&pair);
 }
 
+WN_DEVICE uint32_t wn_pack_bf16(float low, float high) {
+    uint32_t pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+WN_DEVICE uint2 wn_pack_bf16(float4 four) {
+    return make_uint2(wn_pack_bf16(four.x, four.y), wn_pack_bf16(four.z, four.w));
+}
+
+WN_DEVICE float2 wn_widen_bf16(uint32_t pair) {
+    return make_float2(__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000));
+}
+
 #endif

@@ -1,7 +1,7 @@
 /* The gated delta net: the rule one row after another, and the norm and gate that follow either form of it. */
 #include "backend/cuda/delta_net.cuh"
 
-#include "backend/cuda/matrix/thin_chained.cuh"
+#include "backend/cuda/matrix/chained.cuh"
 
 /* ---- Row by row ----
  *
@@ -266,7 +266,10 @@ static __global__ void __launch_bounds__(FINISH_THREADS)
     WN_EACH(i, PARTS) {
         values[i] =
             wn_times4(wn_times4(wn_scale4(values[i], factor), gains[i]), open_gates(gates[i], delta.sigmoid_gate));
-        wn_store4(delta.out + (size_t)job * dim + columns[i], values[i]);
+        if (PARTS > 2 && delta.narrow)
+            wn_store4((uint16_t *)delta.out + (size_t)job * dim + columns[i], values[i]);
+        else
+            wn_store4(delta.out + (size_t)job * dim + columns[i], values[i]);
     }
     if (PARTS == 2 && copy.start) wn_store_narrowed(copy, row, 0, head * dim + columns[0], {values[0], values[1]});
 }
@@ -297,51 +300,71 @@ static wn_grid grid_for(const wn_cuda *cuda, const wn_delta *delta, int runs) {
                    spread ? cuda->shared_limit / 3 : 0);
 }
 
-/* Only a decode step may have a `copy`. */
-static void run_net(const wn_step *caller, const wn_delta_net_op *op, wn_narrowed copy) {
-    wn_step step = *caller;
-    wn_cuda *cuda = wn_cuda_of(step.backend);
+static wn_delta describe(const wn_step *step, const wn_delta_net_op *op) {
     int channels = (2 * op->key_heads + op->value_heads) * op->dim;
-    wn_delta delta = {.rows = wn_rows_of(&step),
-                      .qkv = {wn_as<float>(op->qkv), channels, op->taps - 1, op->history},
-                      .gate = wn_as<float>(op->gate),
-                      .alpha = wn_as<float>(op->alpha),
-                      .beta = wn_as<float>(op->beta),
-                      .conv = wn_as<float>(op->conv),
-                      .rate = wn_as<float>(op->rate),
-                      .rate_bias = wn_as<float>(op->rate_bias),
-                      .gain = wn_as<float>(op->gain),
-                      .out = wn_as<float>(op->out),
-                      .key_heads = op->key_heads,
-                      .value_heads = op->value_heads,
-                      .dim = op->dim,
-                      .sigmoid_gate = op->sigmoid_gate,
-                      .epsilon = op->epsilon,
-                      .matrix = op->matrix};
-    if (step.kind == WN_STEP_PROMPT && cuda->chunked_delta && wn_delta_chunks_fit(&delta)) {
-        wn_readout<__half> readout = wn_delta_chunks(&step, &delta);
-        if (wn_step_proceed(&step)) launch_finish(&step, &delta, readout, {});
-    } else if (wn_step_proceed(&step)) {
-        int runs = wn_possible_runs(&step);
-        wn_launch(cuda, grid_for(cuda, &delta, runs), "advance_rows",
-                  op->taps > USUAL_TAPS ? advance_rows<WN_MAX_CONV_TAPS - 1, MOST_BATCH>
-                  : step.rows > 1       ? advance_rows<USUAL_TAPS - 1, MOST_BATCH>
-                                        : advance_rows<USUAL_TAPS - 1, 1>,
-                  delta, runs, claim_matrix(cuda, op->matrix));
-        launch_finish<float>(&step, &delta, {delta.out, (size_t)op->value_heads * op->dim, (size_t)op->dim}, copy);
-    }
+    return {.rows = wn_rows_of(step),
+            .qkv = {wn_as<float>(op->qkv), channels, op->taps - 1, op->history},
+            .gate = wn_as<float>(op->gate),
+            .alpha = wn_as<float>(op->alpha),
+            .beta = wn_as<float>(op->beta),
+            .conv = wn_as<float>(op->conv),
+            .rate = wn_as<float>(op->rate),
+            .rate_bias = wn_as<float>(op->rate_bias),
+            .gain = wn_as<float>(op->gain),
+            .out = wn_as<float>(op->out),
+            .key_heads = op->key_heads,
+            .value_heads = op->value_heads,
+            .dim = op->dim,
+            .sigmoid_gate = op->sigmoid_gate,
+            .epsilon = op->epsilon,
+            .matrix = op->matrix};
+}
+
+static bool goes_in_chunks(const wn_step *step, const wn_delta *delta) {
+    return step->kind == WN_STEP_PROMPT && ((wn_cuda *)step->backend)->chunked_delta && wn_delta_chunks_fit(delta);
+}
+
+static void run_chunks(wn_step step, const wn_delta *delta) {
+    wn_readout<__half> readout = wn_delta_chunks(&step, delta);
+    if (wn_step_proceed(&step)) launch_finish(&step, delta, readout, {});
+}
+
+static void run_rows(const wn_step *step, const wn_delta *delta, wn_narrowed copy) {
+    if (!wn_step_proceed(step)) return;
+    wn_cuda *cuda = wn_cuda_of(step->backend);
+    int runs = wn_possible_runs(step);
+    wn_launch(cuda, grid_for(cuda, delta, runs), "advance_rows",
+              delta->qkv.depth >= USUAL_TAPS ? advance_rows<WN_MAX_CONV_TAPS - 1, MOST_BATCH>
+              : step->rows > 1               ? advance_rows<USUAL_TAPS - 1, MOST_BATCH>
+                                             : advance_rows<USUAL_TAPS - 1, 1>,
+              *delta, runs, claim_matrix(cuda, delta->matrix));
+    launch_finish<float>(step, delta, {delta->out, (size_t)delta->value_heads * delta->dim, (size_t)delta->dim}, copy);
 }
 
 void wn_cuda_delta_net(const wn_step *step, const wn_delta_net_op *op) {
-    run_net(step, op, {});
+    wn_delta delta = describe(step, op);
+    if (goes_in_chunks(step, &delta))
+        run_chunks(*step, &delta);
+    else
+        run_rows(step, &delta, {});
+}
+
+static bool run_prompt_chain(const wn_step *step, const wn_delta_chain *chain, wn_delta delta) {
+    if (!wn_projects_bf16(step) || !goes_in_chunks(step, &delta)) return false;
+    delta.narrow = true;
+    step->backend->ops.project(step, chain->in);
+    run_chunks(*step, &delta);
+    wn_project_bf16(step, chain->out, (const uint16_t *)delta.out);
+    return true;
 }
 
 bool wn_cuda_delta_chain(const wn_step *caller, const wn_delta_chain *chain) {
     wn_step step = *caller;
-    const wn_delta_net_op *net = chain->net;
-    wn_project_ahead_of(&step, chain->in, net->matrix, sizeof(float) * net->value_heads * net->dim * net->dim);
+    wn_delta delta = describe(&step, chain->net);
+    if (step.kind == WN_STEP_PROMPT) return run_prompt_chain(&step, chain, delta);
+    wn_project_ahead_of(&step, chain->in, delta.matrix, sizeof(float) * delta.value_heads * delta.dim * delta.dim);
     wn_narrowed copy = wn_narrowed_for(&step, chain->out);
-    run_net(&step, net, copy);
+    run_rows(&step, &delta, copy);
     wn_project_narrowed(&step, chain->out, copy);
     return true;
 }

@@ -10,6 +10,7 @@ struct wn_delta {
     wn_history qkv;
     const float *gate, *alpha, *beta, *conv, *rate, *rate_bias, *gain;
     float *out;
+    bool narrow; /* `out` gets bf16, from the chunked form */
     int key_heads, value_heads, dim;
     bool sigmoid_gate;
     float epsilon;

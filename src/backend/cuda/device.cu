@@ -237,7 +237,7 @@ static wn_backend *open_cuda(const wn_backend_options *options, winnow_error *er
 static const wn_switch switches[] = {
     {"dependent-launch", "start each kernel while the one before it ends, from sm_90 on (the same bytes)"},
     {"steady-carveout", "decoding's kernels all split shared memory from L1 alike, so they overlap (the same bytes)"},
-    {"fused-chains", "in decoding, a mixer's neighbouring ops share kernels (the same bytes)"},
+    {"fused-chains", "a mixer's neighbouring ops share kernels, and narrow for one another (the same bytes)"},
     {"device-peaks", "the GPU checks logits and finds each block's largest, not the CPU (the same bytes)"},
     {"large-shared",
      "use more than the 99 KB of shared memory that consumer cards have (other bytes, within each op's bound)"},

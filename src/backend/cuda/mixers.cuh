@@ -45,6 +45,14 @@ WN_DEVICE int wn_grid_warp(void) {
     return blockIdx.x * (blockDim.x / WN_WARP) + wn_warp();
 }
 
+template <typename T> WN_DEVICE T wn_from_lane(T value, int lane) {
+    return __shfl_sync(WN_ALL_LANES, value, lane);
+}
+
+WN_DEVICE float4 wn_from_lane(float4 a, int lane) {
+    return {wn_from_lane(a.x, lane), wn_from_lane(a.y, lane), wn_from_lane(a.z, lane), wn_from_lane(a.w, lane)};
+}
+
 /* Tells the compiler that all lanes have the same value, which it can then keep out of their registers. */
 WN_DEVICE int wn_uniform(int value) {
     return __reduce_max_sync(WN_ALL_LANES, value);
@@ -100,12 +108,24 @@ WN_DEVICE float4 wn_load4(const __half *from) {
     return {low.x, low.y, high.x, high.y};
 }
 
+/* From bf16. */
+WN_DEVICE float4 wn_load4(const uint16_t *from) {
+    uint2 pairs = *(const uint2 *)from;
+    float2 low = wn_widen_bf16(pairs.x), high = wn_widen_bf16(pairs.y);
+    return {low.x, low.y, high.x, high.y};
+}
+
 WN_DEVICE void wn_store4(float *to, float4 values) {
     *(float4 *)to = values;
 }
 
 WN_DEVICE void wn_store4(__half *to, float4 values) {
     *(uint2 *)to = {wn_pack_f16(values.x, values.y), wn_pack_f16(values.z, values.w)};
+}
+
+/* As bf16. */
+WN_DEVICE void wn_store4(uint16_t *to, float4 values) {
+    *(uint2 *)to = wn_pack_bf16(values);
 }
 
 WN_DEVICE void wn_store1(float *to, float value) {

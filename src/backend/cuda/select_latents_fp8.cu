@@ -203,11 +203,8 @@ static __global__ void __launch_bounds__(THREADS, 2) score_narrowly(wn_latent_sc
 #endif
 }
 
-/* Built for any target but sm_90a, the kernel is empty, and so has too few registers to hold its keys. */
 bool wn_has_fp8_scores(wn_cuda *cuda) {
-    cudaFuncAttributes attributes;
-    return wn_cuda_check(cuda, cudaFuncGetAttributes(&attributes, score_narrowly<true, false>), "finding a kernel") &&
-           attributes.numRegs > KEY_TILES * STEPS * 4;
+    return wn_registers_of(cuda, score_narrowly<true, false>) > KEY_TILES * STEPS * 4;
 }
 
 void wn_score_in_fp8(wn_cuda *cuda, const wn_latent_scoring *job, int widest) {

@@ -12,6 +12,12 @@
 #define WN_WARPGROUPS_EXIST false
 #endif
 
+/* Built for any target but sm_90a, a kernel of warpgroups is empty, and so has too few to hold its sums. */
+template <typename KERNEL> static inline int wn_registers_of(wn_cuda *cuda, KERNEL *kernel) {
+    cudaFuncAttributes attributes;
+    return wn_cuda_check(cuda, cudaFuncGetAttributes(&attributes, kernel), "finding a kernel") ? attributes.numRegs : 0;
+}
+
 /* Names tile (0, 0) of staged rows that start at a multiple of 1024 bytes. */
 template <typename S> WN_DEVICE uint64_t wn_describe_staged(const S &staged) {
     const uint64_t swizzled = 1ull << 62, eight_rows = 8 * 8;

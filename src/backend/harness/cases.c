@@ -92,8 +92,8 @@ const char *const wn_further_cases[] = {
     "down=BF16 inject=BF16 write",
     "hyper_read {decode rows=1|decode rows=12|prompt rows=130} " REAL_HYPER
     " {down=BF16 inject=BF16|down=Q8_0 inject=F32} write",
-    "hyper_read {decode rows=5|decode rows=64} {width=96 rank=32|width=1312 rank=288} down=BF16 {inject=BF16 "
-    "write|write|inject=BF16}",
+    "hyper_read {decode rows=5|decode rows=64|prompt rows=700 checked=100} {width=96 rank=32|width=1312 rank=288} "
+    "down=BF16 {inject=BF16 write|write|inject=BF16}",
     "ngram_mix {decode rows=1|decode rows=48 runs=13 at=30000|prompt rows=1 at=77|prompt rows=3|prompt rows=300 at=77}",
     "ngram_mix {decode rows=6 runs=2|prompt rows=65 plain} at=77 {width=2560|streams=3 width=96 taps=3 dilation=2}",
 
@@ -145,6 +145,9 @@ const char *const wn_further_cases[] = {
     "experts {decode rows=48|prompt rows=1|prompt rows=300} checked=300 used=4 of=32 cols=64 hidden=32 gate={F32|Q8_0} "
     "{skewed|absent}",
     "experts {decode rows=64|prompt rows=1100} checked=301 used=10 of=512 cols=64 hidden=64 gate=Q2_0 skewed absent",
+    "experts prompt rows=150 checked=40 used=3 of=7 cols=640 hidden=288 gate=* skewed padded",
+    "experts prompt rows={17|40|56|72|88|104|120} used=1 of=1 cols=384 hidden=160 gate=Q2_0",
+    "experts decode rows={2|3|4} used=3 of=4 cols=320 hidden=96 gate={Q2_0|Q4_0|IQ3_S} repeats",
     "experts {decode rows=6|prompt rows=65} hidden=128 gate={F16|Q2_0|Q4_K} outliers",
     "experts {decode rows=3|prompt rows=65} hidden=640 gate=IQ2_XXS down=Q2_K",
     "experts {decode rows=1 used=10|decode rows=7 used=2|prompt rows=65 used=2} of=512 " REAL_EXPERT
@@ -159,13 +162,15 @@ const char *const wn_further_cases[] = {
     "feed_forward {decode rows=7|prompt rows=65} gate={F32|Q8_0} limit=1",
     "experts {decode rows=48|prompt rows=130} used=6 of=8 hidden=64 gate={F32|IQ2_XXS down=Q2_K|MXFP4} limit=1 repeats "
     "skewed",
-    "experts decode rows={1|7} used=4 of=9 cols=2048 hidden=1024 gate=IQ2_XXS down=Q2_K limit=1 repeats absent",
+    "experts decode rows={1|4|7} used=4 of=9 cols=2048 hidden=1024 gate=IQ2_XXS down=Q2_K limit=1 repeats absent",
+    "experts decode rows=3 used=2 of=3 cols=4096 hidden=64 gate=IQ2_XXS",
     "experts {decode rows=1|prompt rows=33} checked=1 used=2 of=256 " DEEP_EXPERT " gate=IQ2_XXS down=Q2_K",
     "route {decode rows=48|prompt rows=130} {used=6 of=256 type=F16|used=3 of=6 type=F32} scaled {bias|table|ties|bias "
     "nan}",
     "manifold_write {decode rows=48|prompt rows=130} {width=4096|streams=3 width=96}",
     "manifold_read {decode rows=48|prompt rows=130} {type=F32 write|type=F16 write apart iterations=2|type=F16 write "
     "last|type=Q8_0|type=BF16 streams=8 width=32 write|type=F32 streams=3 width=96 iterations=1}",
+    "manifold_read prompt rows=700 checked=100 width=1312 type=F16 write",
     "manifold_read {decode rows=1|decode rows=7|prompt rows=65} width=4096 type={F16|F32} write",
 
     "compress {decode rows=48 runs=13 at=30000|prompt rows=3|prompt rows=130|prompt rows=97 at=30001} " KV_FORMATS

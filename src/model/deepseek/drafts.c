@@ -40,7 +40,7 @@ static wn_ref repeat(wn_step *step, wn_ref constant, int width) {
 static void average_streams(const wn_flow *f, const wn_step *step, wn_ref residual, wn_ref shares, wn_ref mean) {
     const wn_deepseek_geometry *g = &f->deepseek->geometry;
     if (wn_step_proceed(step)) step->backend->device.zero(step->backend, mean, sizeof(float) * step->rows * g->width);
-    f->ops->sum_experts(step, &(wn_sum_experts_op){residual, shares, g->streams, g->width, mean});
+    f->ops->sum_experts(step, &(wn_sum_experts_op){residual, shares, g->streams, g->width, .y = mean});
 }
 
 void wn_dspark_follow(const wn_network *network, const wn_pass *pass) {

@@ -54,8 +54,9 @@ void wn_flow_extend_window(const wn_flow *f, wn_step step, const wn_deepseek_lay
     extend_window(f, step, layer, kv);
 }
 
-/* Everything up to the heads' results, which go to `heads`. */
-static void attend_heads(const wn_flow *f, wn_step step, const wn_deepseek_layer *layer, wn_ref heads) {
+/* Everything up to `by_group`, whose x gets the heads' results. */
+static void attend_heads(const wn_flow *f, wn_step step, const wn_deepseek_layer *layer,
+                         const wn_project_op *by_group) {
     const wn_deepseek_geometry *g = &f->deepseek->geometry;
     bool compressed = layer->block > 0, indexed = layer->block == WN_INDEXED_BLOCK;
     wn_attend_latents_op attend = layer->attend;
@@ -78,14 +79,15 @@ static void attend_heads(const wn_flow *f, wn_step step, const wn_deepseek_layer
     attend.q = wn_product_add(&step, &from_query, &layer->query_up);
     if (indexed) select.q = wn_product_add(&step, &from_query, &layer->index_query);
     if (indexed) attend.blocks = select.blocks = wn_activation(&step, select.top);
-    attend.out = heads;
+    attend.out = by_group->x;
     wn_run_latent_chain(
         &step,
         &(wn_latent_chain){.compress = {compressed ? &compress : NULL, indexed ? &compress_index : NULL},
                            .norm = &(wn_norm_op){low_query, layer->query_gain, from_query.x, g->query_rank, g->epsilon},
                            .project = &from_query,
                            .select = indexed ? &select : NULL,
-                           .attend = f->lone_rows.buffer ? NULL : &attend});
+                           .attend = f->lone_rows.buffer ? NULL : &attend,
+                           .out = by_group});
     if (!f->lone_rows.buffer) return;
 
     /* A row by itself sees the whole ring, which by then holds its run. Only the first tokens of a text, before the
@@ -93,13 +95,13 @@ static void attend_heads(const wn_flow *f, wn_step step, const wn_deepseek_layer
     extend_window(f, step, layer, attend.kv);
     step.row_table = f->lone_rows;
     f->ops->attend_latents(&step, &attend);
+    f->ops->project(&step, by_group);
 }
 
 static void attention(const wn_flow *f, wn_step step, const wn_deepseek_layer *layer) {
     wn_project_op by_group = {.x = wn_activation(&step, layer->query_up.rows), .groups = f->deepseek->geometry.groups};
-    attend_heads(f, step, layer, by_group.x);
     wn_ref joined = wn_product_add(&step, &by_group, &layer->out_groups);
-    f->ops->project(&step, &by_group);
+    attend_heads(f, step, layer, &by_group);
     f->ops->project(&step, &(wn_project_op){.x = joined, .products = {{layer->out, f->y}}, .count = 1});
 }
 

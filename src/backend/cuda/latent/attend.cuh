@@ -14,7 +14,8 @@ struct wn_latent_attention {
     float epsilon;
     wn_latent_layout latents;
     const int32_t *blocks;
-    int top; /* 0 without a list */
+    int top;     /* 0 without a list */
+    bool narrow; /* `out` gets bf16, from the kernels of prompt.cuh */
 };
 
 /* The shape that the tensor-core kernels are written for. */

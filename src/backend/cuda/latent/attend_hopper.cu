@@ -276,6 +276,7 @@ WN_DEVICE void fall_out_of_step(const wn_latent_prompt &prompt) {
     while (clock64() < until) continue;
 }
 
+template <bool NARROW>
 WN_DEVICE void attend_tokens(const wn_latent_prompt &prompt, warpgroup_memory *shared, int half) {
     unsigned batch = 0;
     wn_keep_sink(prompt.attention, &shared->token);
@@ -286,11 +287,12 @@ WN_DEVICE void attend_tokens(const wn_latent_prompt &prompt, warpgroup_memory *s
         take_queries(shared, half, batch, raw);
         wn_prepare_heads(prompt, row, &shared->token, raw, heads);
         batch = attend_batches(shared, half, batch + QUERY_STAGES, heads);
-        wn_write_heads(prompt.attention, row, &shared->token, heads);
+        wn_write_heads<NARROW>(prompt.attention, row, &shared->token, heads);
     }
 }
 #endif
 
+template <bool NARROW>
 static __global__ void __launch_bounds__(THREADS, 1) attend_latents_by_warpgroups(wn_latent_prompt prompt) {
 #if WN_WARPGROUPS_EXIST
     warpgroup_memory *shared = wn_shared_as<warpgroup_memory>();
@@ -306,22 +308,20 @@ static __global__ void __launch_bounds__(THREADS, 1) attend_latents_by_warpgroup
         gather_tokens(prompt, shared);
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
-        attend_tokens(prompt, shared, half);
+        attend_tokens<NARROW>(prompt, shared, half);
     }
 #endif
 }
 
-/* Built for any target but sm_90a, the kernel is empty, and so has too few registers to hold its sums. */
 bool wn_has_latent_warpgroups(wn_cuda *cuda) {
     if (sizeof(warpgroup_memory) > cuda->shared_limit) return false;
-    cudaFuncAttributes attributes;
-    return wn_cuda_check(cuda, cudaFuncGetAttributes(&attributes, attend_latents_by_warpgroups), "finding a kernel") &&
-           attributes.numRegs > WN_HALF_TILES * WN_TILE_SUMS;
+    return wn_registers_of(cuda, attend_latents_by_warpgroups<true>) > WN_HALF_TILES * WN_TILE_SUMS;
 }
 
 void wn_attend_by_warpgroups(wn_cuda *cuda, const wn_latent_prompt *prompt) {
     const wn_latent_attention &attention = prompt->attention;
     int groups = WN_CEIL_DIV(attention.heads, WN_PROMPT_HEADS);
     dim3 blocks(WN_MIN(attention.window.rows.count, WN_MAX(cuda->multiprocessors / groups, 1)), groups);
-    WN_LAUNCH(cuda, wn_grid(blocks, THREADS, sizeof(warpgroup_memory)), attend_latents_by_warpgroups, *prompt);
+    wn_launch(cuda, wn_grid(blocks, THREADS, sizeof(warpgroup_memory)), "attend_latents_by_warpgroups",
+              attention.narrow ? attend_latents_by_warpgroups<true> : attend_latents_by_warpgroups<false>, *prompt);
 }

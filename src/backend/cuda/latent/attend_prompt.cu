@@ -105,7 +105,10 @@ static __global__ void __launch_bounds__(WN_PROMPT_THREADS, 1) attend_latents_by
         wn_join_shares(heads, half, own, wn_take_shares(&shared->trade), shares);
         sum_batch(heads, batch, shares);
     }
-    wn_write_heads(prompt.attention, blockIdx.x, &shared->token, heads);
+    if (prompt.attention.narrow)
+        wn_write_heads<true>(prompt.attention, blockIdx.x, &shared->token, heads);
+    else
+        wn_write_heads<false>(prompt.attention, blockIdx.x, &shared->token, heads);
 }
 
 void wn_attend_latents_in_prompt(wn_step step, const wn_latent_attention *attention) {

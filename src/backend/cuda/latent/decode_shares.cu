@@ -109,7 +109,7 @@ template <bool PACKED> WN_DEVICE void unpack_piece(const stored_piece &piece, ui
     }
 #pragma unroll
     for (int p = 0; p < LANE_PAIRS; p++) {
-        float2 rotated = wn_unpack_bf16_pair(words[p]);
+        float2 rotated = wn_widen_bf16(words[p]);
         pairs[p] = PACKED ? wn_pack_f16(rotated.x, rotated.y) : words[p];
     }
 }

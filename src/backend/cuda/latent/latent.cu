@@ -2,6 +2,7 @@
 #include "backend/cuda/latent/latent.cuh"
 
 #include "backend/cuda/latent/compress.cuh"
+#include "backend/cuda/matrix/chained.cuh"
 
 static bool suits_tensor_cores(const wn_step *step, const wn_attend_latents_op *op) {
     const wn_latent_format *format = &op->latents.format;
@@ -41,8 +42,22 @@ static void attend_latents(const wn_step *caller, const wn_attend_latents_op *op
     attend_and_save(&step, &made);
 }
 
+static bool run_prompt_chain(wn_step step, const wn_latent_chain *chain) {
+    if (!wn_projects_bf16(&step)) return false;
+    wn_latent_chain before = *chain;
+    before.attend = NULL;
+    wn_run_latent_chain(&step, &before);
+    wn_step attending = step;
+    wn_latent_attention attention = describe(&attending, chain->attend);
+    attention.narrow = true;
+    wn_attend_latents_in_prompt(attending, &attention);
+    wn_project_bf16(&step, chain->out, (const uint16_t *)attention.out);
+    return true;
+}
+
 bool wn_cuda_latent_chain(const wn_step *caller, const wn_latent_chain *chain) {
     if (!chain->attend || !suits_tensor_cores(caller, chain->attend)) return false;
+    if (caller->kind == WN_STEP_PROMPT) return run_prompt_chain(*caller, chain);
     wn_step step = *caller;
     wn_new_latents made = {.attention = describe(&step, chain->attend), .norm = wn_norm_job_of(chain->norm)};
     for (size_t i = 0; i < WN_COUNT(chain->compress); i++) {
@@ -52,6 +67,7 @@ bool wn_cuda_latent_chain(const wn_step *caller, const wn_latent_chain *chain) {
     step.backend->ops.project(&step, chain->project);
     if (chain->select) wn_cuda_select_latents(&step, chain->select);
     attend_and_save(&step, &made);
+    step.backend->ops.project(caller, chain->out);
     return true;
 }
 

@@ -194,26 +194,40 @@ WN_DEVICE float4 wn_swap_quads(float4 quad, int lanes) {
             __shfl_xor_sync(WN_ALL_LANES, quad.z, lanes), __shfl_xor_sync(WN_ALL_LANES, quad.w, lanes)};
 }
 
-/* Lanes of adjacent heads swap every other tile, so that eight lanes write a whole cache line. */
-WN_DEVICE void wn_write_heads(const wn_latent_attention &attention, int row, wn_token_memory *token,
-                              const wn_head_registers &heads) {
-    token->factors[threadIdx.x] = wn_result_factor(heads.most, wn_warp_sum<4>(heads.total), token->sinks[threadIdx.x]);
-    wn_meet_partner();
+WN_DEVICE uint2 wn_swap_quads(uint2 quad, int lanes) {
+    return {__shfl_xor_sync(WN_ALL_LANES, quad.x, lanes), __shfl_xor_sync(WN_ALL_LANES, quad.y, lanes)};
+}
+
+/* Lanes of adjacent heads swap every other tile, so that eight lanes write adjacent quads. `store` makes a QUAD. */
+template <typename QUAD, typename STORE>
+WN_DEVICE void wn_write_quads(const wn_latent_attention &attention, int row, const wn_token_memory *token,
+                              const wn_head_registers &heads, STORE store) {
     int odd = wn_side_head(0) % 2, count = attention.heads - blockIdx.y * WN_PROMPT_HEADS;
 #pragma unroll
     for (int side = 0; side < 2; side++) {
         float factor = token->factors[side * WN_HALF_THREADS + threadIdx.x % WN_HALF_THREADS];
         int head = wn_side_head(side) - odd;
-        float4 *to = (float4 *)(attention.out + wn_head_offset(attention, row, head) + wn_lane_column()) + 4 * odd;
+        QUAD *to = (QUAD *)attention.out + (wn_head_offset(attention, row, head) + wn_lane_column()) / 4 + 4 * odd;
 #pragma unroll
         for (int tile = 0; tile < WN_HALF_TILES; tile += 2) {
-            float4 left = wn_result_quad(token, heads, side, tile, factor);
-            float4 right = wn_result_quad(token, heads, side, tile + 1, factor);
-            float4 other = wn_swap_quads(odd ? left : right, 4);
+            QUAD left = store(wn_result_quad(token, heads, side, tile, factor));
+            QUAD right = store(wn_result_quad(token, heads, side, tile + 1, factor));
+            QUAD other = wn_swap_quads(odd ? left : right, 4);
             if (head < count) __stcs(to + 4 * tile, odd ? other : left);
             if (head + 1 < count) __stcs(to + WN_LATENT_DIM / 4 + 4 * tile, odd ? right : other);
         }
     }
+}
+
+template <bool NARROW>
+WN_DEVICE void wn_write_heads(const wn_latent_attention &attention, int row, wn_token_memory *token,
+                              const wn_head_registers &heads) {
+    token->factors[threadIdx.x] = wn_result_factor(heads.most, wn_warp_sum<4>(heads.total), token->sinks[threadIdx.x]);
+    wn_meet_partner();
+    if constexpr (NARROW)
+        wn_write_quads<uint2>(attention, row, token, heads, [](float4 quad) { return wn_pack_bf16(quad); });
+    else
+        wn_write_quads<float4>(attention, row, token, heads, [](float4 quad) { return quad; });
 }
 
 /* Once, before any results. */

@@ -5,8 +5,6 @@
 #ifndef WN_BACKEND_CUDA_LATENT_ROWS_CUH
 #define WN_BACKEND_CUDA_LATENT_ROWS_CUH
 
-#include <cuda_bf16.h>
-
 #include "backend/cuda/heads.cuh"
 
 enum { WN_SLOT_VALUES = 2 * WN_WARP, WN_LATENT_SLOTS = WN_MAX_LATENT_DIM / WN_SLOT_VALUES };
@@ -159,13 +157,8 @@ template <typename KIND> WN_DEVICE float2 wn_decode_pair(wn_coded_pair pair) {
     return {__fmul_rn(wn_decode<KIND>(pair.codes), scale), __fmul_rn(wn_decode<KIND>(pair.codes >> KIND::BITS), scale)};
 }
 
-WN_DEVICE uint32_t wn_pack_bf16_pair(float2 pair) {
-    __nv_bfloat162 narrow = __float22bfloat162_rn(pair);
-    return *(const uint32_t *)&narrow;
-}
-
-WN_DEVICE float2 wn_unpack_bf16_pair(uint32_t pair) {
-    return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
+WN_DEVICE uint32_t wn_pack_bf16(float2 pair) {
+    return wn_pack_bf16(pair.x, pair.y);
 }
 
 /* The transform over sqrt(dim) that precedes FP4, with the nearest pairs first. */
@@ -199,7 +192,7 @@ template <int SLOTS> WN_DEVICE void wn_round_latent(const wn_latent_format &form
         WN_EACH_SLOT(s, format.dim) row.pairs[s] = wn_decode_pair<wn_e2m1>(wn_encode_pair<wn_e2m1>(row.pairs[s]));
     } else if (format.rounding == WN_ROUND_FP8) {
         WN_EACH_SLOT(s, format.dim) {
-            row.pairs[s] = wn_slot_rotates(format, s) ? wn_unpack_bf16_pair(wn_pack_bf16_pair(row.pairs[s]))
+            row.pairs[s] = wn_slot_rotates(format, s) ? wn_widen_bf16(wn_pack_bf16(row.pairs[s]))
                                                       : wn_decode_pair<wn_e4m3>(wn_encode_pair<wn_e4m3>(row.pairs[s]));
         }
     }
@@ -217,7 +210,7 @@ WN_DEVICE uint8_t *wn_paged_latent(const wn_latent_layout &layout, const wn_row 
 /* Returns the byte of the slot's scale, which is 0 if it rotates. */
 WN_DEVICE uint32_t wn_pack_fp8_slot(const wn_latent_format &format, int slot, float2 values, uint8_t *stored) {
     if (wn_slot_rotates(format, slot)) {
-        ((uint32_t *)(stored - (format.dim - format.rotated)))[wn_slot_pair(slot)] = wn_pack_bf16_pair(values);
+        ((uint32_t *)(stored - (format.dim - format.rotated)))[wn_slot_pair(slot)] = wn_pack_bf16(values);
         return 0;
     }
     wn_coded_pair pair = wn_encode_pair<wn_e4m3>(values);
@@ -276,7 +269,7 @@ WN_DEVICE wn_latent<SLOTS> wn_load_latent(const wn_latent_format &format, const 
         const uint32_t *rotated = (const uint32_t *)(bytes - (format.dim - format.rotated));
         WN_EACH_SLOT(s, format.dim) {
             row.pairs[s] = wn_slot_rotates(format, s)
-                               ? wn_unpack_bf16_pair(rotated[wn_slot_pair(s)])
+                               ? wn_widen_bf16(rotated[wn_slot_pair(s)])
                                : wn_decode_pair<wn_e4m3>({((const uint16_t *)bytes)[wn_slot_pair(s)], scales[s]});
         }
     }

@@ -39,7 +39,7 @@ static __device__ __align__(16) const uint32_t iq3_s_grid[] = {
 #include "format/blocks/codebooks/iq3_s_grid.inc"
 };
 
-/* For decoding: an entry of IQ2_XXS's grid as eight nibbles, each 0, 1 or 2 for its magnitude, in zipped order. */
+/* An entry of IQ2_XXS's grid as eight nibbles, each 0, 1 or 2 for its magnitude, in zipped order. */
 struct iq2_xxs_selectors {
     uint32_t entries[256] = {};
     constexpr iq2_xxs_selectors() {
@@ -52,7 +52,7 @@ struct iq2_xxs_selectors {
 };
 static __device__ __align__(16) const iq2_xxs_selectors iq2_xxs_nibbles;
 
-/* What decoding copies to shared memory. */
+/* What kernels copy to shared memory. */
 /* clang-format off */
 #define WN_CODEBOOKS(X)                                                                   \
     X(IQ1_S, iq1_grid) X(IQ1_M, iq1_grid) X(IQ2_XXS, iq2_xxs_nibbles) X(IQ2_XS, iq2_xs_grid) \
@@ -79,6 +79,28 @@ template <typename T> WN_DEVICE T look_up(const void *codebook, uint32_t index) 
 
 template <typename T> WN_DEVICE T look_up(unsigned codebook, uint32_t index) {
     return *(const T *)__cvta_shared_to_generic(codebook + index * (unsigned)sizeof(T));
+}
+
+/* A codebook of 256 words, with each once for every lane, so that no two lanes meet in a bank. */
+struct wn_spread_book {
+    unsigned address; /* of the lane's first */
+};
+
+template <typename T> WN_DEVICE T look_up(wn_spread_book codebook, uint32_t index) {
+    return look_up<T>(codebook.address, index * WN_WARP);
+}
+
+/* The word that byte k of `indices` names. */
+WN_DEVICE uint32_t look_up_byte(const void *codebook, uint32_t indices, int k) {
+    return look_up<uint32_t>(codebook, indices >> 8 * k & 255);
+}
+
+WN_DEVICE uint32_t look_up_byte(unsigned codebook, uint32_t indices, int k, unsigned pitch = 4) {
+    return look_up<uint32_t>(__dp4a(indices, pitch << 8 * k, codebook), 0);
+}
+
+WN_DEVICE uint32_t look_up_byte(wn_spread_book codebook, uint32_t indices, int k) {
+    return look_up_byte(codebook.address, indices, k, 4 * WN_WARP);
 }
 
 /* ---- Reading fields ---- */
@@ -285,6 +307,18 @@ WN_DEVICE uint32_t with_parity(uint32_t seven_signs) {
     return seven_signs | __popc(seven_signs) << 7;
 }
 
+/* Run k of a group of IQ2_XXS, as nibbles in zipped order: the low bits pick a magnitude and the third the sign, so a
+ * byte permute looks up four values. One multiplication spreads the seven stored signs; the eighth makes their number
+ * even. */
+template <typename BOOK> WN_DEVICE uint32_t iq2_xxs_picks(const uint32_t words[2], int k, BOOK nibbles) {
+    uint32_t signs = bits(words[1], 7 * k, 7), spread = signs * 0x00810204 + (__popc(signs) << 30);
+    return logic<AND_OR>(spread, 0x44444444, look_up_byte(nibbles, words[0], k));
+}
+
+WN_DEVICE float iq2_xxs_scale(const wn_block_iq2_xxs *block, const uint32_t words[2]) {
+    return odd_scale(read_f16(&block->d) / 8, words[1] >> 28);
+}
+
 WN_DEVICE void nibble_scales(wn_group *out, float d, uint32_t scales) {
     centred(out, GRID_CENTRE, odd_scale(d, scales & 15), odd_scale(d, scales >> 4));
 }
@@ -405,7 +439,7 @@ WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq2_xxs *b, unsigned g)
         signed_run(out, k, look_up<uint64_t>(iq2_xxs_grid, byte_of(words[0], k)),
                    with_parity(bits(words[1], 7 * k, 7)));
     }
-    centred(out, GRID_CENTRE, odd_scale(read_f16(&b->d) / 8, words[1] >> 28));
+    centred(out, GRID_CENTRE, iq2_xxs_scale(b, words));
 }
 
 template <typename BOOK = const void *>
@@ -431,7 +465,7 @@ WN_DEVICE void wn_describe(wn_group *out, const wn_block_iq3_xxs *b, unsigned g,
     read_words<2, 2>(qs, b->qs + 8 * g);
     WN_EACH(i, 8) {
         uint32_t signs = with_parity(bits(signs_scale, 7 * (i / 2), 7));
-        signed_word(out, i, look_up<uint32_t>(codebook, byte_of(qs[i / 4], i % 4)), bits(signs, 4 * (i % 2), 4));
+        signed_word(out, i, look_up_byte(codebook, qs[i / 4], i % 4), bits(signs, 4 * (i % 2), 4));
     }
     centred(out, GRID_CENTRE, odd_scale(read_f16(&b->d) / 4, signs_scale >> 28));
 }

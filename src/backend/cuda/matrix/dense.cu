@@ -114,6 +114,13 @@ static void unpack_slab(wn_cuda *cuda, const wn_matrix *stack, int count, int fi
     }
 }
 
+wn_bf16_matrix wn_dense_unpack(wn_step *step, const wn_matrix *matrix, int cols) {
+    if (matrix->type == WN_BF16) return {(const uint16_t *)matrix->data, matrix->row_bytes / 2};
+    uint16_t *copy = (uint16_t *)wn_scratch_take(step, (size_t)matrix->rows * cols * sizeof *copy);
+    if (wn_step_proceed(step)) unpack_slab(wn_cuda_of(step->backend), matrix, 1, 0, matrix->rows, cols, copy);
+    return {copy, (size_t)cols};
+}
+
 void wn_dense_project(const wn_step *caller, const wn_matrix *stack, int count, wn_dense_ends ends) {
     wn_step step = *caller;
     int outputs = 0;

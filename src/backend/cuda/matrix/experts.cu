@@ -30,14 +30,15 @@ static void few_experts(const wn_step *step, const wn_experts_op *op) {
 }
 
 void wn_cuda_experts(const wn_step *step, const wn_experts_op *op) {
-    if (op->down.rows % 4) /* the grouped kernel writes four outputs at a time */
+    if (op->down.rows % 4) /* the grouped kernels, like the sum, take four outputs at a time */
         wn_thin_experts(step, op);
     else
         WN_THIN_OR_WIDE(step, op, few_experts, wn_grouped_experts);
 }
 
 /* A thread for every 4 values of y. */
-static __global__ void add_outputs(const float *outputs, const float *shares, int used, int width, float *y) {
+template <typename T>
+static __global__ void add_outputs(const T *outputs, const float *shares, int used, int width, float *y) {
     enum { IN_FLIGHT = 10 };
     wn_release_next();
     wn_await_inputs();
@@ -59,10 +60,14 @@ static __global__ void add_outputs(const float *outputs, const float *shares, in
     wn_store4(y + row * width + column, sum);
 }
 
-void wn_cuda_sum_experts(const wn_step *step, const wn_sum_experts_op *op) {
+template <typename T> static void sum_outputs(const wn_step *step, const wn_sum_experts_op *op) {
     enum { THREADS = 128 };
-    if (!wn_step_proceed(step)) return;
     WN_LAUNCH(wn_cuda_of(step->backend), wn_grid(dim3(step->rows, WN_CEIL_DIV(op->width, 4 * THREADS)), THREADS),
-              add_outputs, wn_as<float>(op->outputs), wn_as<float>(op->shares), op->used, op->width,
+              add_outputs<T>, wn_as<T>(op->outputs), wn_as<float>(op->shares), op->used, op->width,
               wn_as<float>(op->y));
+}
+
+void wn_cuda_sum_experts(const wn_step *step, const wn_sum_experts_op *op) {
+    if (wn_step_proceed(step))
+        (wn_narrows_outputs(step, op->only_summed) ? sum_outputs<uint16_t> : sum_outputs<float>)(step, op);
 }

@@ -70,7 +70,6 @@ static void wide_hyper_read(const wn_step *caller, const wn_hyper_read_op *op) {
     wn_matrix up = wn_matrix_of(&step, &op->up);
     size_t rows = step.rows, flat = (size_t)hyper.streams * hyper.width, low_stride = wn_hyper_low_stride(&hyper);
     uint16_t *normed = (uint16_t *)wn_scratch_take(&step, rows * flat * sizeof *normed);
-    uint16_t *gates = (uint16_t *)wn_scratch_take(&step, rows * flat * sizeof *gates);
     uint16_t *low = (uint16_t *)wn_scratch_take(&step, rows * hyper.low * sizeof *low);
     float *products = (float *)wn_scratch_take(&step, rows * low_stride * sizeof *products);
 
@@ -79,6 +78,8 @@ static void wide_hyper_read(const wn_step *caller, const wn_hyper_read_op *op) {
                   hyper, normed);
     wn_dense_project(&step, first, 2, {normed, (int)flat, products, low_stride});
     if (wn_step_proceed(&step)) WN_LAUNCH(cuda, wn_grid(step.rows, 96), activate_low, hyper, products, low);
+    if (wn_hyper_gates_fit(cuda, &hyper)) return wn_hyper_gate(step, &hyper, &up, low, normed);
+    uint16_t *gates = (uint16_t *)wn_scratch_take(&step, rows * flat * sizeof *gates);
     wn_dense_project(&step, &up, 1, {low, hyper.low, gates, flat, WN_WRITE_BF16});
     if (wn_step_proceed(&step))
         WN_LAUNCH(cuda, wn_grid_over(rows * hyper.width / 8), mix_streams, hyper, normed, gates, step.rows);

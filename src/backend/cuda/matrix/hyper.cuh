@@ -27,6 +27,11 @@ static inline wn_hyper wn_hyper_of(const wn_hyper_read_op *op) {
             op->epsilon};
 }
 
+/* hyper_gates.cu: makes x from the activated products with `down` and the normed residual. */
+bool wn_hyper_gates_fit(const wn_cuda *cuda, const wn_hyper *hyper);
+void wn_hyper_gate(wn_step step, const wn_hyper *hyper, const wn_matrix *up, const uint16_t *low,
+                   const uint16_t *normed);
+
 /* The products with `down`, then those with `inject`, make a row of this many values. */
 WN_INLINE int wn_hyper_low_stride(const wn_hyper *hyper) {
     return hyper->low + WN_MAX_STREAMS;

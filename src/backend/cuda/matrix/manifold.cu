@@ -1,24 +1,7 @@
-/* Manifold-constrained hyper-connections, in float32 for every kind of step.
- *
- * The mixer has so few rows that registers hold them. A block of the first kernel owns a "slab", the same few columns
- * of every stream: it applies the write there, and leaves that slab's part of the logits and of the sum of squares. The
- * second kernel adds the slabs up. MOST is the number of streams if that is 4, and otherwise 8. */
-#include "backend/cuda/matrix/products.cuh"
+/* Manifold-constrained hyper-connections in float32: the write, and the read of a few rows. */
+#include "backend/cuda/matrix/manifold.cuh"
 
 enum { TILE = 8, MOST_BLOCK_ROWS = 64, FINISH_THREADS = 512 };
-
-struct manifold {
-    float *residual;
-    const float *y, *y_mixing; /* optional */
-    int rows, streams, width;
-
-    wn_matrix mixer;
-    const float *base, *scales, *gain;
-    float epsilon, floor;
-    int iterations, slabs, block_rows;
-    float *partial; /* [rows][mixer.rows + 1][slabs]: the logits, then the squares */
-    float *x, *mixing;
-};
 
 WN_INLINE constexpr int slab_groups(int most) {
     return most == 4 ? 4 : 1;
@@ -29,22 +12,17 @@ WN_INLINE constexpr int slab_threads(int most) {
     return WN_MAX(TILE * WN_WARP, WN_ROUND_UP(most * (2 + most) / 2 * most * slab_groups(most), WN_WARP));
 }
 
-template <int MOST> WN_DEVICE int streams_of(const manifold *m) {
-    return MOST == 4 ? 4 : m->streams;
-}
-
 /* Four columns of every stream of a row, after the write if there is one. Streams past the last are zeros. */
 template <int MOST> WN_DEVICE void write_columns(const manifold *m, size_t row, int column, float4 out[MOST]) {
     int streams = streams_of<MOST>(m);
     float *residual = m->residual + row * streams * m->width + column;
-    float4 before[MOST];
-    WN_EACH(i, MOST) out[i] = before[i] = i < streams ? wn_load4(residual + i * m->width) : float4{};
+    stream_columns<MOST> before;
+    WN_EACH(i, MOST) out[i] = before.streams[i] = i < streams ? wn_load4(residual + i * m->width) : float4{};
     if (!m->y) return;
-    const float *post = m->y_mixing + row * streams * (1 + streams), *c = post + streams;
+    const float *mixing = m->y_mixing + row * streams * (1 + streams);
     float4 y = wn_load4(m->y + row * m->width + column);
     WN_EACH(j, MOST) {
-        out[j] = j < streams ? wn_scale4(y, post[j]) : float4{};
-        WN_EACH(i, MOST) out[j] = wn_fma4(before[i], i < streams && j < streams ? c[i * streams + j] : 0, out[j]);
+        if (j < streams) out[j] = written_stream(m, before, y, j, [&](int entry) { return mixing[entry]; });
     }
     WN_EACH(j, MOST) {
         if (j < streams) wn_store4(residual + j * m->width, out[j]);
@@ -110,59 +88,6 @@ static __global__ void __launch_bounds__(slab_threads(MOST), MOST == 4 ? 2 : 1)
         }
         __syncthreads();
     }
-}
-
-WN_DEVICE float reciprocal(float value) {
-    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
-    return value;
-}
-
-/* Dividing a row or a column only changes its factor: C[i][j] = row factor i * K[i][j] * column factor j. This gives a
- * lane the next divisor of its `line` of K, from the other side's factors. */
-template <int MOST> WN_DEVICE float next_divisor(const float line[MOST], float other_factor, float floor_share) {
-    float sums[2] = {floor_share};
-    WN_EACH(j, MOST) sums[j % 2] = fmaf(line[j], __shfl_sync(WN_ALL_LANES, other_factor, j), sums[j % 2]);
-    return sums[0] + sums[1];
-}
-
-/* Run by one warp, whose lane i has row i of K, the softmaxed matrix, and column i. */
-template <int MOST> WN_DEVICE void write_mixing(const manifold *m, const float *logits, float *mixing) {
-    int streams = streams_of<MOST>(m), lane = threadIdx.x;
-    bool real = lane < streams;
-    float row[MOST], column[MOST] = {}, largest = -INFINITY, sum = 0, floor = real ? m->floor : 1;
-    WN_EACH(j, MOST) {
-        row[j] = real && j < streams ? logits[(2 + lane) * streams + j] : -INFINITY;
-        largest = fmaxf(largest, row[j]);
-    }
-    WN_EACH(j, MOST) sum += row[j] = expf(row[j] - largest);
-    WN_EACH(j, MOST) row[j] = real && j < streams ? fmaf(row[j], reciprocal(sum), m->floor) : 0;
-    WN_EACH(i, MOST * MOST) {
-        float entry = __shfl_sync(WN_ALL_LANES, row[i % MOST], i / MOST);
-        if (lane == i % MOST) column[i / MOST] = entry;
-    }
-    float row_divisor = 1, column_divisor = 1;
-    if (m->iterations > 0) column_divisor = next_divisor<MOST>(column, 1, floor);
-#pragma unroll 1
-    for (int iteration = 1; iteration < m->iterations; iteration++) {
-        row_divisor = next_divisor<MOST>(row, reciprocal(column_divisor), floor * row_divisor);
-        column_divisor = next_divisor<MOST>(column, reciprocal(row_divisor), floor * column_divisor);
-    }
-    WN_EACH(j, MOST) row[j] *= reciprocal(row_divisor) * __shfl_sync(WN_ALL_LANES, reciprocal(column_divisor), j);
-    if (!real) return;
-    mixing[lane] = 2 * wn_sigmoid(logits[streams + lane]);
-    WN_EACH(j, MOST) {
-        if (j < streams) mixing[(1 + lane) * streams + j] = row[j];
-    }
-}
-
-/* Four columns of every stream of a row. */
-template <int MOST> struct stream_columns { float4 streams[MOST]; };
-
-template <int MOST> WN_DEVICE stream_columns<MOST> load_columns(const manifold *m, size_t row, int column) {
-    stream_columns<MOST> own;
-    const float *from = m->residual + row * streams_of<MOST>(m) * m->width + min(column, m->width - 4);
-    WN_EACH(i, MOST) own.streams[i] = wn_load4(from + min(i, streams_of<MOST>(m) - 1) * m->width);
-    return own;
 }
 
 /* A thread's first columns, which it loads beside the logits. */
@@ -242,20 +167,14 @@ void wn_cuda_manifold_write(const wn_step *step, const wn_manifold_write_op *op)
               op->streams == 4 ? write_streams<4> : write_streams<8>, manifold_of(step, op));
 }
 
-template <int MOST> static void read_streams(const wn_step *caller, const wn_manifold_read_op *op) {
-    wn_step step = *caller;
-    manifold m = manifold_of(&step, &op->write);
-    m.mixer = wn_matrix_of(&step, &op->mixer);
-    m.base = wn_as<float>(op->base), m.scales = wn_as<float>(op->scales), m.gain = wn_as<float>(op->gain);
-    m.epsilon = op->epsilon, m.floor = op->floor, m.iterations = op->iterations;
+template <int MOST> static void read_rows(wn_step step, manifold m) {
     m.slabs = WN_CEIL_DIV(m.width, slab_groups(MOST) * WN_GROUP);
     m.partial = (float *)wn_scratch_take(&step, (size_t)step.rows * (m.mixer.rows + 1) * m.slabs * sizeof(float));
-    m.x = wn_as<float>(op->x), m.mixing = wn_as<float>(op->mixing);
     if (!wn_step_proceed(&step)) return;
     wn_cuda *cuda = wn_cuda_of(step.backend);
     /* A few rows are spread over the multiprocessors, and many share the loading of the mixer. */
     m.block_rows = WN_MIN(WN_CEIL_DIV(step.rows, WN_MAX(cuda->multiprocessors / m.slabs, 1)), (int)MOST_BLOCK_ROWS);
-    bool floats = wn_type_describe(op->mixer.type)->block_values == 1;
+    bool floats = wn_type_describe((wn_type)m.mixer.type)->block_values == 1;
     wn_launch(cuda, wn_grid(dim3(m.slabs, WN_CEIL_DIV(step.rows, m.block_rows)), slab_threads(MOST)),
               "write_and_project", floats ? write_and_project<MOST, true> : write_and_project<MOST, false>, m);
     WN_LAUNCH(cuda, wn_grid(dim3(step.rows, m.mixer.rows > m.streams ? 2 : 1), FINISH_THREADS, m.width * sizeof(float)),
@@ -263,5 +182,13 @@ template <int MOST> static void read_streams(const wn_step *caller, const wn_man
 }
 
 void wn_cuda_manifold_read(const wn_step *step, const wn_manifold_read_op *op) {
-    (op->write.streams == 4 ? read_streams<4> : read_streams<8>)(step, op);
+    manifold m = manifold_of(step, &op->write);
+    m.mixer = wn_matrix_of(step, &op->mixer);
+    m.base = wn_as<float>(op->base), m.scales = wn_as<float>(op->scales), m.gain = wn_as<float>(op->gain);
+    m.epsilon = op->epsilon, m.floor = op->floor, m.iterations = op->iterations;
+    m.x = wn_as<float>(op->x), m.mixing = wn_as<float>(op->mixing);
+    if (m.streams == 4 && m.width <= WN_MANY_ROWS_WIDTH && wn_step_is_wide(step))
+        wn_read_many_rows(*step, m);
+    else
+        (m.streams == 4 ? read_rows<4> : read_rows<8>)(*step, m);
 }

@@ -29,6 +29,7 @@ void wn_cuda_matrix_open(wn_cuda *cuda, const wn_backend_options *options) {
     cuda->matrix->wide_products = !wn_switched_off(options, "wide-products");
     cuda->matrix->small_products = !wn_switched_off(options, "small-products");
     cuda->matrix->solo_experts = !options->precise && !wn_switched_off(options, "solo-experts");
+    cuda->matrix->narrow_outputs = !wn_switched_off(options, "narrow-outputs");
     wn_dense_open(cuda);
 
     wn_ops *ops = &cuda->backend.ops;

@@ -7,7 +7,8 @@
 
 struct wn_cuda_matrix {
     struct cublasLtContext *library;
-    bool prompt_products, warpgroups, bulk_copies, held_hyper, wide_products, small_products, solo_experts, kits;
+    bool prompt_products, warpgroups, bulk_copies, held_hyper, wide_products, small_products, solo_experts, kits,
+        narrow_outputs;
     int pace; /* as in wn_thin_plan; 0 where nothing is fetched early */
 };
 
@@ -32,8 +33,8 @@ wn_matrix wn_matrix_of(const wn_step *step, const wn_weight *weight);
 wn_matrix wn_optional_matrix_of(const wn_step *step, const wn_weight *weight);
 
 /* The shared memory for `bytes` of a row, copied in aligned 16s. An odd number of them spreads rows over the banks. */
-static inline int wn_staged_pitch(const wn_matrix *matrix, int bytes) {
-    return (WN_CEIL_DIV(bytes + (matrix->block_bytes % 16 ? 15 : 0), 16) | 1) * 16;
+WN_INLINE constexpr int wn_staged_pitch(int block_bytes, int bytes) {
+    return (WN_CEIL_DIV(bytes + (block_bytes % 16 ? 15 : 0), 16) | 1) * 16;
 }
 
 /* Whether a step's products go to the kernels for many rows, dense.cu and grouped.cu, rather than the thin ones. */
@@ -112,11 +113,22 @@ void wn_dense_multiply(wn_cuda *cuda, wn_dense_ends ends, int rows, const uint16
 /* The step's rows of x as bf16, in scratch taken from the step. */
 uint16_t *wn_dense_narrow(wn_step *step, const float *x, int cols);
 
+struct wn_bf16_matrix {
+    const uint16_t *data;
+    size_t stride;
+};
+
+/* The matrix itself if it is bf16, and otherwise a whole copy in scratch taken from the step. */
+wn_bf16_matrix wn_dense_unpack(wn_step *step, const wn_matrix *matrix, int cols);
+
 /* The product with `count` matrices, one above the other. If there are several, a row of `out` needs room for
  * arbitrary values up to a whole WN_DENSE_UNIT. */
 void wn_dense_project(const wn_step *step, const wn_matrix *stack, int count, wn_dense_ends ends);
 
 /* ---- grouped.cu: many rows, sorted by expert ---- */
+
+/* Whether the outputs are bf16. */
+bool wn_narrows_outputs(const wn_step *step, bool only_summed);
 
 void wn_grouped_experts(const wn_step *step, const wn_experts_op *op);
 
@@ -133,9 +145,9 @@ WN_DEVICE size_t wn_item(void) {
     return (size_t)blockIdx.x * WN_ELEMENT_THREADS + threadIdx.x;
 }
 
-WN_DEVICE void wn_store4(uint16_t *to, float4 four) {
-    *(uint2 *)to = wn_pack_bf16(four);
-}
+/* Predicated on the first operand. Left to itself, the compiler works out each stored value behind a
+ * branch of its own. */
+#define WN_IF_WANTED(instruction) "{\n.reg .pred wanted;\nsetp.ne.u32 wanted, %0, 0;\n@wanted " instruction ";\n}"
 
 /* sum + share * y, rounded twice as the reference does. */
 WN_DEVICE float4 wn_add_share(float4 sum, float share, float4 y) {

@@ -1,5 +1,5 @@
 /* Embeddings, projections and the plain feed-forward. */
-#include "backend/cuda/matrix/products.cuh"
+#include "backend/cuda/matrix/chained.cuh"
 
 /* A thread for each group of the output. */
 static __global__ void embed_rows(wn_matrix table, unsigned groups, const int32_t *ids, unsigned count, unsigned copies,
@@ -24,21 +24,29 @@ void wn_cuda_embed(const wn_step *step, const wn_embed_op *op) {
               op->count, op->copies, items, wn_as<float>(op->out));
 }
 
-static void wide_project(const wn_step *caller, const wn_project_op *op) {
-    wn_step step = *caller;
+void wn_project_bf16(const wn_step *step, const wn_project_op *op, const uint16_t *x) {
     int cols = op->products[0].weight.cols, groups = WN_MAX(op->groups, 1);
-    const uint16_t *x = wn_dense_narrow(&step, wn_as<float>(op->x), groups * cols);
     for (const wn_product *product = op->products; product < op->products + op->count; product++) {
-        wn_matrix matrix = wn_matrix_of(&step, &product->weight);
+        wn_matrix matrix = wn_matrix_of(step, &product->weight);
         wn_dense_ends ends = {
             x, cols, NULL, (size_t)matrix.rows, op->accumulate ? WN_ADD_F32 : WN_WRITE_F32, (size_t)groups * cols};
         matrix.rows /= groups;
         for (int group = 0; group < groups; group++) {
             ends.out = wn_as<float>(product->out) + group * matrix.rows;
-            wn_dense_project(&step, &matrix, 1, ends);
+            wn_dense_project(step, &matrix, 1, ends);
             ends.x += cols, matrix.data += (size_t)matrix.rows * matrix.row_bytes;
         }
     }
+}
+
+static void wide_project(const wn_step *caller, const wn_project_op *op) {
+    wn_step step = *caller;
+    int cols = op->products[0].weight.cols * WN_MAX(op->groups, 1);
+    wn_project_bf16(&step, op, wn_dense_narrow(&step, wn_as<float>(op->x), cols));
+}
+
+bool wn_projects_bf16(const wn_step *step) {
+    return wn_step_is_wide(step) && !step->scratch_peak;
 }
 
 void wn_cuda_project(const wn_step *step, const wn_project_op *op) {

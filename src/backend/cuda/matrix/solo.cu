@@ -107,7 +107,7 @@ static __global__ void __launch_bounds__(WARPS *WN_WARP, 2) solo_experts(const _
     wn_solo_header *header = solo_memory;
     wn_solo_share *share = &header->share;
     uint4 *choosers = (uint4 *)((uint8_t *)header + INPUTS); /* until the inputs or the slots need the room */
-    int warp = from_lane(wn_warp(), 0);
+    int warp = wn_from_lane(wn_warp(), 0);
     WN_EACH(i, WN_SOLO_DEPTH) {
         if (wn_lane() == 0)
             wn_signal_init(wn_shared_address(&header->signals[warp][i]), wn_copy_arrivals(job.bulk_copies));
@@ -179,8 +179,7 @@ static wn_solo_job shape_job(const wn_cuda *cuda, const wn_weight *weight, bool 
     job.slots_end = wn_usual_shared(cuda) / 16 * 16 - OVERSHOOT;
     job.per_slot = UINT32_MAX / job.slot_bytes, job.per_row = UINT32_MAX / (2 * job.pieces) + 1;
     for (int members = 1; members <= WN_TEAM; members++)
-        job.team_bytes[members] =
-            wn_group_place(WN_INPUT_INT8, wn_team_size(members), job.pieces * (WN_INPUT_PIECE / WN_GROUP));
+        job.team_bytes[members] = wn_input_bytes(WN_INPUT_INT8, job.pieces, wn_team_size(members));
     job.eager_warps = paired ? EAGER_BYTES / job.tile_bytes : (unsigned)WN_SOLO_WARPS;
     job.bulk_copies = cuda->matrix->bulk_copies;
     return job;

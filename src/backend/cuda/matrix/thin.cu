@@ -1,5 +1,5 @@
 /* Projections, feed-forwards, routers and experts as jobs of the thin kernel. */
-#include "backend/cuda/matrix/thin_chained.cuh"
+#include "backend/cuda/matrix/chained.cuh"
 #include "backend/cuda/matrix/thin_rows.cuh"
 
 static void launch_narrowed(const wn_step *step, const rows_job *job) {

@@ -135,7 +135,7 @@ template <typename KIT, typename JOB> WN_DEVICE void run_block(const JOB &job) {
         const wn_thin_weights *weights;
         bool later_run;
         wn_thin_work work = plan_work<FORM>(&job, &block, &weights, &later_run);
-        int loop = from_lane(weights->loop, 0),
+        int loop = wn_from_lane(weights->loop, 0),
             buffers = 1 + (JOB::PAIRS && block.part == 0 && plan->inputs[1] != plan->inputs[0]);
         if (!settle(&job, &block)) return wn_copy_wait<0>();
         work.skew += (unsigned)(later_run ? block.bases[1] : block.bases[0]);

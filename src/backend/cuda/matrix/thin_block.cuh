@@ -79,10 +79,6 @@ WN_DEVICE float wn_thin_sum(const wn_thin_block *block, unsigned address) {
 
 /* ---- A block's share ---- */
 
-template <typename T> WN_DEVICE T from_lane(T value, int lane) {
-    return __shfl_sync(WN_ALL_LANES, value, lane);
-}
-
 WN_DEVICE wn_thin_block locate_block(const wn_thin_plan *plan, const void *memory) {
     wn_thin_block block = {};
     int index = blockIdx.x, all = plan->blocks * plan->teams * plan->layers;
@@ -100,7 +96,7 @@ WN_DEVICE wn_thin_block locate_block(const wn_thin_plan *plan, const void *memor
     block.bundles = part->bundles + (block.index < part->longer);
     block.team_shift = plan->team_shift;
     block.members = min(plan->rows - (block.team << block.team_shift), 1 << block.team_shift);
-    block.warp = from_lane(threadIdx.x / WN_WARP, 0), block.memory = from_lane(wn_shared_address(memory), 0);
+    block.warp = wn_from_lane(threadIdx.x / WN_WARP, 0), block.memory = wn_from_lane(wn_shared_address(memory), 0);
     block.bundle = part->bundle, block.sum_pitch = wn_sum_pitch(part);
     return block;
 }

@@ -74,7 +74,7 @@ WN_DEVICE bool fetch_stages(const JOB *job, wn_thin_block *block, wn_thin_block 
     if (!settle(job, block)) return false;
     *kept = *block;
     asm volatile("barrier.arrive 1, %0;" ::"n"((int)WN_THIN_THREADS) : "memory");
-    s.first.from += from_lane(block->bases[0], 0), s.second.from += from_lane(block->bases[1], 0);
+    s.first.from += wn_from_lane(block->bases[0], 0), s.second.from += wn_from_lane(block->bases[1], 0);
 
     unsigned signals = block->memory, slot = 0, turns = 0, to = s.ring;
     wn_pacer pace = wn_pace_from_now(plan->pace);

@@ -177,20 +177,16 @@ WN_DEVICE void describe_for_inputs(wn_group *out, const wn_q8_0_pair *pair, unsi
     signed_codes(out, g ? wn_unpack_f16(words[8]).y : wn_unpack_f16(words[0]).x);
 }
 
-/* A nibble's low bits pick a magnitude and its third the sign, so a byte permute makes four codes. One multiplication
- * spreads the seven stored signs, in zipped order; the eighth makes their number even. */
 template <wn_type>
 WN_DEVICE void describe_for_inputs(wn_group *out, const wn_block_iq2_xxs *block, unsigned first, unsigned g,
                                    unsigned codebook) {
     uint32_t words[4], magnitudes = 0x002b1908 | threadIdx.x << 24; /* the unused byte keeps it in a register */
     read_words<4, 2>(words, &block->groups[first]);
     WN_EACH(k, 4) {
-        uint32_t signs = bits(words[2 * g + 1], 7 * k, 7), spread = signs * 0x00810204 + (__popc(signs) << 30);
-        uint32_t picks =
-            logic<AND_OR>(spread, 0x44444444, *wn_shared_at<uint32_t>(__dp4a(words[2 * g], 4u << 8 * k, codebook)));
+        uint32_t picks = iq2_xxs_picks(words + 2 * g, k, codebook);
         WN_EACH(i, 2) out->codes[2 * k + i] = permute(magnitudes, 0x00d5e7f8, picks >> 16 * i);
     }
-    signed_codes(out, odd_scale(read_f16(&block->d) / 8, words[2 * g + 1] >> 28));
+    signed_codes(out, iq2_xxs_scale(block, words + 2 * g));
 }
 
 /* Dot products start from the bits of this float, whose last place is 1, so they need no conversion. */
@@ -235,6 +231,15 @@ template <int FOURS> struct wn_diagonal {
 
 /* Each lane wants a dot product of its own. The group's halves are rows r and r + 8 of A, and B is zero but where
  * columns 2t and 2t + 1 meet lane t's depths, so the lane's own c[0] and c[3] are the two halves' dot products. */
+WN_DEVICE float add_member(float sum, const wn_group *group, uint4 b, float3 of) {
+    const uint32_t *codes = group->codes;
+    const uint32_t a[2][4] = {{codes[0], codes[4], codes[1], codes[5]}, {codes[2], codes[6], codes[3], codes[7]}};
+    int zero = group->halves ? WN_DOT_ZERO : 0, c[4] = {zero, zero, zero, zero};
+    wn_mma_int8(c, a[0], b.x, b.y);
+    wn_mma_int8(c, a[1], b.z, b.w);
+    return add_dots(sum, group, group->halves ? c[0] : c[0] + c[3] + WN_DOT_ZERO, c[3], of);
+}
+
 template <int TEAM, int MEMBERS, typename DIAGONAL>
 WN_DEVICE void add_group(float sums[MEMBERS], const wn_group *group, DIAGONAL *diagonal, unsigned turn, unsigned x,
                          unsigned summary) {
@@ -242,15 +247,9 @@ WN_DEVICE void add_group(float sums[MEMBERS], const wn_group *group, DIAGONAL *d
         float scales[TEAM], sums[TEAM], first_halves[TEAM];
     }
     of = *wn_shared_at<decltype(of)>(summary);
-    const uint32_t *codes = group->codes;
-    const uint32_t a[2][4] = {{codes[0], codes[4], codes[1], codes[5]}, {codes[2], codes[6], codes[3], codes[7]}};
     WN_EACH(i, MEMBERS) {
         uint4 b = diagonal->load(turn * MEMBERS + i, x + i * WN_GROUP, WN_COUNT(diagonal->words) > 2 && i % 2);
-        int zero = group->halves ? WN_DOT_ZERO : 0, c[4] = {zero, zero, zero, zero};
-        wn_mma_int8(c, a[0], b.x, b.y);
-        wn_mma_int8(c, a[1], b.z, b.w);
-        sums[i] = add_dots(sums[i], group, group->halves ? c[0] : c[0] + c[3] + WN_DOT_ZERO, c[3],
-                           {of.scales[i], of.sums[i], of.first_halves[i]});
+        sums[i] = add_member(sums[i], group, b, {of.scales[i], of.sums[i], of.first_halves[i]});
     }
 }
 

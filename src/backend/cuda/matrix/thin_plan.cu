@@ -212,7 +212,7 @@ static int member_pitch(wn_input_format format, int pieces) {
 static int input_bytes(const wn_thin_plan *plan, const wn_thin_weights *weights, int team) {
     bool apart = weights->format < WN_INPUT_INT8 || plan->form == WN_THIN_WIDE;
     return WN_ROUND_UP(apart ? team * member_pitch(weights->format, plan->pieces)
-                             : plan->pieces * wn_group_place(weights->format, team, WN_INPUT_PIECE / WN_GROUP),
+                             : wn_input_bytes(weights->format, plan->pieces, team),
                        128);
 }
 
@@ -250,7 +250,7 @@ static int lay_out_run(wn_thin_weights *weights, const wn_thin_part *part, int c
     if (part->chunks == 1 && (unsigned)bytes >= matrix->row_bytes &&
         (matrix->row_bytes % (bytes < LONG_ROW ? 128 : 64) || (floats && bytes < LONG_FLOAT_ROW)))
         return WN_ROUND_UP(rows * matrix->row_bytes + 15, 16);
-    weights->pitch = floats ? bytes | 64 : wn_staged_pitch(matrix, bytes);
+    weights->pitch = floats ? bytes | 64 : wn_staged_pitch(matrix->block_bytes, bytes);
     return rows * weights->pitch;
 }
 

@@ -54,8 +54,8 @@ WN_DEVICE bool take_hand(const rows_job *job, wn_thin_block *block) {
     wn_thin_hand hand;
     WN_EACH(i, 2)((uint4 *)&hand)[i] = __ldcg((const uint4 *)(job->hands + blockIdx.x) + i);
     block->bases[0] = hand.bases[0], block->bases[1] = hand.bases[1], block->choices = hand.choices;
-    block->first_bundle = from_lane(hand.first_bundle, 0), block->bundles = from_lane(hand.bundles, 0);
-    block->members = from_lane(hand.members, 0), block->team_shift = min(block->members - 1, 2);
+    block->first_bundle = wn_from_lane(hand.first_bundle, 0), block->bundles = wn_from_lane(hand.bundles, 0);
+    block->members = wn_from_lane(hand.members, 0), block->team_shift = min(block->members - 1, 2);
     return block->bundles > 0 || stand_down();
 }
 

@@ -70,13 +70,15 @@ WN_DEVICE wn_thin_work plan_work(const JOB *job, const wn_thin_block *block, con
         bundle < part->per_stage && bundles > 0 ? wn_quotient<unsigned>(bundles - 1, part->per_stage) + 1 : 0;
     work.warp = {
         .slot = {block->memory, block->memory + plan->ring, block->bundle * part->run_bytes,
-                 (unsigned)from_lane(w->chunk_bytes, 0)},
-        .chunk = {from_lane(split < strides ? (int)wn_quotient<unsigned>(strides - split - 1, part->splits) + 1 : 0, 0),
-                  from_lane((int)w->chunk_strides, 0), from_lane((4 * part->splits >> w->lane_shift) * block_bytes, 0),
-                  from_lane(step, 0)},
-        .next = {part->slots, part->chunks, from_lane(part->per_stage * WN_TILE_ROWS * w->matrix.row_bytes, 0),
+                 (unsigned)wn_from_lane(w->chunk_bytes, 0)},
+        .chunk = {wn_from_lane(split < strides ? (int)wn_quotient<unsigned>(strides - split - 1, part->splits) + 1 : 0,
+                               0),
+                  wn_from_lane((int)w->chunk_strides, 0),
+                  wn_from_lane((4 * part->splits >> w->lane_shift) * block_bytes, 0), wn_from_lane(step, 0)},
+        .next = {part->slots, part->chunks, wn_from_lane(part->per_stage * WN_TILE_ROWS * w->matrix.row_bytes, 0),
                  part->per_stage * block->bundle * wn_thin_tile_sums(block)},
-        .all = {from_lane(rounds, 0), (unsigned)block->members, from_lane(block->memory + plan->codebooks[second], 0),
+        .all = {wn_from_lane(rounds, 0), (unsigned)block->members,
+                wn_from_lane(block->memory + plan->codebooks[second], 0),
                 FORM == WN_THIN_PRECISE ? part->input_pitch : block->sum_pitch}};
     if (FORM != WN_THIN_LEAN) park(&work, block);
     wn_hold(work);

@@ -34,20 +34,6 @@ WN_DEVICE unsigned wn_block_group(const wn_matrix *matrix, unsigned group) {
 
 /* ---- bf16 ---- */
 
-WN_DEVICE uint32_t wn_pack_bf16(float low, float high) {
-    uint32_t pair;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    return pair;
-}
-
-WN_DEVICE uint2 wn_pack_bf16(float4 four) {
-    return make_uint2(wn_pack_bf16(four.x, four.y), wn_pack_bf16(four.z, four.w));
-}
-
-WN_DEVICE float2 wn_widen_bf16(uint32_t pair) {
-    return make_float2(__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000));
-}
-
 WN_DEVICE uint32_t fma_bf16(uint32_t a, uint32_t b, uint32_t c) {
     uint32_t pair;
     asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
@@ -76,14 +62,19 @@ WN_DEVICE void group_as_bf16(const wn_group *group, uint32_t pairs[16]) {
     }
 }
 
-template <typename BLOCK> WN_DEVICE void block_as_bf16(const BLOCK *block, unsigned g, uint32_t pairs[16]) {
+template <wn_type TYPE, typename BLOCK, typename BOOK>
+WN_DEVICE void block_as_bf16(const BLOCK *block, unsigned g, BOOK codebook, uint32_t pairs[16]) {
     wn_group group;
-    wn_describe(&group, block, g);
+    if constexpr (wn_codebook_bytes(TYPE) > 0)
+        wn_describe(&group, block, g, codebook);
+    else
+        wn_describe(&group, block, g);
     group_as_bf16(&group, pairs);
 }
 
 /* The same bits in two thirds of the instructions, since Q2_0's codes fit a mantissa where they lie. */
-WN_DEVICE void block_as_bf16(const wn_block_q2_0 *block, unsigned g, uint32_t pairs[16]) {
+template <wn_type, typename BOOK>
+WN_DEVICE void block_as_bf16(const wn_block_q2_0 *block, unsigned g, BOOK, uint32_t pairs[16]) {
     uint32_t words[2], scales = wn_pack_bf16(read_f16(&block->d), read_f16(&block->d));
     read_words<2, 2>(words, block->qs + 8 * g);
     WN_EACH(i, 16) {
@@ -91,6 +82,26 @@ WN_DEVICE void block_as_bf16(const wn_block_q2_0 *block, unsigned g, uint32_t pa
         float base = i % 2 ? 8 : 128;
         uint32_t biased = logic<AND_OR>(four, 0x00030003 << 4 * (i % 2), exact_pair(base));
         pairs[i] = fma_bf16(fma_bf16(biased, exact_pair(1), exact_pair(-base - 1)), scales, exact_pair(-0.0f));
+    }
+}
+
+/* Likewise: IQ2_XXS has three magnitudes, so those are scaled, and then their low and high bytes are looked up. */
+template <wn_type, typename BOOK>
+WN_DEVICE void block_as_bf16(const wn_block_iq2_xxs *block, unsigned g, BOOK nibbles, uint32_t pairs[16]) {
+    uint32_t words[2];
+    read_words<2, 2>(words, &block->groups[g]);
+    float scale = iq2_xxs_scale(block, words);
+    uint32_t scales = wn_pack_bf16(scale, scale);
+    uint32_t lesser = fma_bf16(__byte_perm(exact_pair(8), exact_pair(25), 0x5410), scales, exact_pair(-0.0f));
+    uint32_t largest = fma_bf16(exact_pair(43), scales, exact_pair(-0.0f));
+    uint32_t lows = permute(lesser, largest, 0x0420), highs = permute(lesser, largest, 0x0531);
+    WN_EACH(k, 4) {
+        uint32_t picks = iq2_xxs_picks(words, k, nibbles);
+        WN_EACH(i, 2) {
+            uint32_t low = permute(lows, lows, picks >> 16 * i);
+            uint32_t high = permute(highs, highs ^ each_byte(0x80), picks >> 16 * i);
+            pairs[4 * k + i] = permute(low, high, 0x6240), pairs[4 * k + i + 2] = permute(low, high, 0x7351);
+        }
     }
 }
 
@@ -114,7 +125,9 @@ WN_DEVICE void read_floats(int type, const uint8_t *row, unsigned group, float v
     (const wn_block_##suffix *)row + group / (WN_##name##_VALUES / WN_GROUP), group % (WN_##name##_VALUES / WN_GROUP)
 
 /* A group of the blocks that start at `row`, in order. Kernels switch on the type outside their loops. */
-template <wn_type TYPE> WN_DEVICE void wn_unpack_bf16(const uint8_t *row, unsigned group, uint32_t pairs[16]) {
+template <wn_type TYPE, typename BOOK = const void *>
+WN_DEVICE void wn_unpack_bf16(const uint8_t *row, unsigned group, uint32_t pairs[16],
+                              BOOK codebook = wn_codebook(TYPE)) {
     if constexpr (TYPE == WN_BF16) read_words<16, 16>(pairs, row + 64 * group);
     if constexpr (TYPE == WN_F16 || TYPE == WN_F32) {
         float values[WN_GROUP];
@@ -122,7 +135,7 @@ template <wn_type TYPE> WN_DEVICE void wn_unpack_bf16(const uint8_t *row, unsign
         WN_EACH(i, 16) pairs[i] = wn_pack_bf16(values[2 * i], values[2 * i + 1]);
     }
 #define AS_BF16(name, suffix) \
-    if constexpr (TYPE == WN_##name) block_as_bf16(WN_BLOCK_AND_GROUP(name, suffix), pairs);
+    if constexpr (TYPE == WN_##name) block_as_bf16<TYPE>(WN_BLOCK_AND_GROUP(name, suffix), codebook, pairs);
     WN_BLOCK_TYPES(AS_BF16)
 #undef AS_BF16
 }
