@@ -4,7 +4,8 @@
 #include "backend/cuda/matrix/solo_block.cuh"
 
 enum {
-    LEAST_SLOTS = 6,           /* of a block, whatever its teams; with fewer, the thin kernel takes the experts */
+    LEAST_SLOTS = 5,           /* of a block, whatever its teams; with fewer, the thin kernel takes the experts */
+    LENDER_SLOTS = 12,         /* that the down keeps when it lends memory to the gate */
     MOST_TILE_BYTES = 9 << 10, /* longer tiles leave too few warps at work, and then that kernel is faster too */
     OVERSHOOT = 768,           /* lanes read less than this past the end of a row */
     EAGER_BYTES = 32 << 10,    /* of gate and up; more would delay the loads of the inputs */
@@ -24,64 +25,86 @@ WN_INLINE constexpr int stride_groups(int type, int block_groups) {
 
 /* ---- The kernel ---- */
 
+template <typename BLOCK_, wn_type TYPE_, int BLOCK_GROUPS_> struct packing {
+    typedef BLOCK_ BLOCK;
+    static constexpr wn_type TYPE = TYPE_;
+    static constexpr int BLOCK_GROUPS = BLOCK_GROUPS_, WARPS = warps_for(TYPE, BLOCK_GROUPS);
+    static constexpr int GROUPS = wn_lane_groups(TYPE, BLOCK_GROUPS), OWN = stride_groups(TYPE, BLOCK_GROUPS);
+    static constexpr unsigned INPUTS = sizeof(wn_solo_header) + wn_codebook_bytes(TYPE);
+};
+
 /* A lane's places for the first stride of a tile. Lane 4r + t reads row r. */
 struct lane_work {
-    unsigned weights; /* from the start of a slot */
-    unsigned x, summaries;
-    unsigned group; /* within a packed block */
-    int groups;     /* from there to the row's end */
+    unsigned weights;      /* from the start of a slot */
+    unsigned x, summaries; /* from the start of a line */
+    unsigned group;        /* within a packed block */
+    int groups;            /* from there to the row's end */
 };
 
 /* Past the end of a row, a lane multiplies whatever lies there, and drops the result. */
-template <typename BLOCK, wn_type TYPE, int BLOCK_GROUPS, int SIZE, typename DIAGONAL>
-WN_DEVICE void multiply_tile(const wn_solo_job *job, lane_work at, unsigned codebook, DIAGONAL *diagonal,
-                             float sums[WN_TEAM]) {
-    constexpr int GROUPS = wn_lane_groups(TYPE, BLOCK_GROUPS), OWN = stride_groups(TYPE, BLOCK_GROUPS);
+template <typename P, int SIZE, typename DIAGONAL>
+WN_DEVICE void multiply_tile(const wn_solo_job *job, lane_work at, unsigned codebook, const unsigned lines[SIZE],
+                             DIAGONAL *diagonal, float sums[WN_TEAM]) {
+    typedef typename P::BLOCK BLOCK;
     auto add_groups = [&](unsigned weights, unsigned first, unsigned further, bool inside) {
         float more[SIZE];
-        WN_EACH(i, SIZE) more[i] = sums[i];
-#pragma unroll(TYPE == WN_Q6_K && SIZE > 1 ? 1 : GROUPS)
-        for (unsigned i = 0; i < GROUPS; i++) {
+        WN_EACH(member, SIZE) more[member] = sums[member];
+#pragma unroll(P::TYPE == WN_Q6_K && SIZE > 1 ? 1 : P::GROUPS)
+        for (unsigned i = 0; i < P::GROUPS; i++) {
             wn_group group;
-            describe_for_inputs<TYPE>(&group, wn_shared_at<BLOCK>(weights), first, i, codebook);
-            add_group<SIZE, SIZE>(more, &group, diagonal, SIZE > 1 ? 0 : i, at.x + further + i * wn_group_bytes(SIZE),
-                                  at.summaries + further + i * wn_group_bytes(SIZE));
-        }
-        WN_EACH(i, SIZE) sums[i] = 4 * OWN == BLOCK_GROUPS || inside ? more[i] : sums[i];
-    };
-    int done = 0;
-#pragma unroll(OWN == GROUPS && SIZE * GROUPS <= 2 ? 2 : 1)
-    do {
-        if constexpr (OWN == GROUPS) {
-            add_groups(at.weights, at.group % BLOCK_GROUPS / GROUPS * GROUPS, 0, done < at.groups);
-        } else {
-#pragma unroll 1
-            for (int block = 0; block < OWN / BLOCK_GROUPS; block++) {
-#pragma unroll(SIZE < WN_TEAM ? BLOCK_GROUPS / GROUPS : 1)
-                for (int first = 0; first < BLOCK_GROUPS; first += GROUPS)
-                    add_groups(at.weights + block * sizeof(BLOCK), first,
-                               block * wn_group_place(WN_INPUT_INT8, SIZE, BLOCK_GROUPS) +
-                                   wn_group_place(WN_INPUT_INT8, SIZE, first),
-                               true);
+            describe_for_inputs<P::TYPE>(&group, wn_shared_at<BLOCK>(weights), first, i, codebook);
+            WN_EACH(member, SIZE) {
+                unsigned place = lines[member] + further + i * wn_group_bytes(1);
+                uint4 b =
+                    diagonal->load(SIZE > 1 ? member : i, at.x + place, WN_COUNT(diagonal->words) > 2 && member % 2);
+                float4 of = *wn_shared_at<float4>(at.summaries + place);
+                more[member] = add_member(more[member], &group, b, {of.x, of.y, of.z});
             }
         }
-        constexpr unsigned INPUTS = wn_group_place(WN_INPUT_INT8, SIZE, 4 * OWN);
-        at.weights += 4 * OWN / BLOCK_GROUPS * sizeof(BLOCK), at.x += INPUTS, at.summaries += INPUTS;
-    } while ((done += 4 * OWN) < job->groups);
+        WN_EACH(member, SIZE) sums[member] = 4 * P::OWN == P::BLOCK_GROUPS || inside ? more[member] : sums[member];
+    };
+    int done = 0;
+#pragma unroll(P::OWN == P::GROUPS && SIZE * P::GROUPS <= 2 ? 2 : 1)
+    do {
+        if constexpr (P::OWN > P::GROUPS) {
+#pragma unroll 1
+            for (int block = 0; block < P::OWN / P::BLOCK_GROUPS; block++) {
+#pragma unroll(SIZE < WN_TEAM ? P::BLOCK_GROUPS / P::GROUPS : P::BLOCK_GROUPS / 4)
+                for (int first = 0; first < P::BLOCK_GROUPS; first += P::GROUPS)
+                    add_groups(at.weights + block * sizeof(BLOCK), first,
+                               block * wn_group_place(WN_INPUT_INT8, 1, P::BLOCK_GROUPS) +
+                                   wn_group_place(WN_INPUT_INT8, 1, first),
+                               true);
+            }
+        } else {
+            add_groups(at.weights, at.group % P::BLOCK_GROUPS / P::GROUPS * P::GROUPS, 0, done < at.groups);
+        }
+        at.weights += 4 * P::OWN / P::BLOCK_GROUPS * sizeof(BLOCK);
+        constexpr unsigned INPUTS = wn_group_place(WN_INPUT_INT8, 1, 4 * P::OWN);
+        at.x += INPUTS, at.summaries += INPUTS;
+    } while ((done += 4 * P::OWN) * WN_GROUP < job->cols);
 }
 
-/* The warp's tiles of one team, which end before the block's tile `end`. */
-template <typename BLOCK, wn_type TYPE, int BLOCK_GROUPS, int SIZE>
+/* The warp's tiles of one team, which end before the block's tile `end`. Three members are multiplied as four. */
+template <typename P, int SIZE>
 WN_DEVICE void serve_team(const wn_solo_job *job, const wn_solo_header *header, const wn_solo_team *team,
-                          unsigned inputs, int end, wn_solo_ring *ring) {
-    unsigned t = wn_lane() % 4, group = t * stride_groups(TYPE, BLOCK_GROUPS), row = wn_lane() / 4;
-    unsigned place = inputs + wn_group_place(WN_INPUT_INT8, SIZE, group);
+                          unsigned first_line, int end, wn_solo_ring *ring) {
+    unsigned t = wn_lane() % 4, group = t * P::OWN, row = wn_lane() / 4, lines[SIZE];
+    unsigned place = wn_shared_address(header) + P::INPUTS + wn_group_place(WN_INPUT_INT8, 1, group);
     bool paired = job->line.paired;
     unsigned run_rows = WN_TILE_ROWS >> paired;
     lane_work lane = {row / 4 * job->run_pitch + row % 4 * job->row_bytes +
-                          group / BLOCK_GROUPS * (unsigned)sizeof(BLOCK),
-                      place + row % 2 * 16, place + SIZE * WN_GROUP, group, (int)(job->cols / WN_GROUP - group)};
-    wn_diagonal<SIZE == WN_TEAM && warps_for(TYPE, BLOCK_GROUPS) < WN_SOLO_WARPS ? 4 : 2> diagonal;
+                          group / P::BLOCK_GROUPS * (unsigned)sizeof(typename P::BLOCK),
+                      place + row % 2 * 16, place + WN_GROUP, group, (int)(job->cols / WN_GROUP - group)};
+    WN_EACH(i, SIZE) {
+        int member = min(i, team->members - 1);
+        unsigned line = job->all_rows ? wn_input_row(team->choices[member], job->rows_per_choice) : first_line + member;
+        lines[i] = line * job->line_bytes;
+    }
+    lane.x += lines[0], lane.summaries += lines[0];
+    WN_EACH(i, SIZE - 1) lines[i + 1] = wn_uniform(lines[i + 1] - lines[0]);
+    lines[0] = 0;
+    wn_diagonal < SIZE == WN_TEAM &&P::WARPS<WN_SOLO_WARPS ? 4 : 2> diagonal;
     unsigned out = team->choices[t] * job->outputs + row + (team->first_tile + team->tiles - end) * run_rows;
     bool writes = t < team->members && row < run_rows;
     wn_hold(lane), wn_hold(out);
@@ -90,7 +113,7 @@ WN_DEVICE void serve_team(const wn_solo_job *job, const wn_solo_header *header, 
         float sums[WN_TEAM] = {};
         lane_work at = lane;
         at.weights += wn_solo_take_tile(job, &header->share, ring);
-        multiply_tile<BLOCK, TYPE, BLOCK_GROUPS, SIZE>(job, at, wn_shared_address(header + 1), &diagonal, sums);
+        multiply_tile<P, SIZE>(job, at, wn_shared_address(header + 1), lines, &diagonal, sums);
         float sum = join_lanes<SIZE>(sums);
         wn_solo_refill(job, &header->share, ring);
         if (paired) sum = wn_gated(sum, __shfl_down_sync(WN_ALL_LANES, sum, 16), job->limit);
@@ -98,53 +121,79 @@ WN_DEVICE void serve_team(const wn_solo_job *job, const wn_solo_header *header, 
     }
 }
 
-/* The gate's launch lets the down's start only once the choices and slots are final, so the latter makes its teams and
+/* Few rows are all staged while the first warps make the teams, so nothing is left to load behind the weights.
+ * The gate's launch lets the down's start only once the choices and slots are final, so the latter makes its teams and
  * fetches its weights before it waits. */
-template <typename BLOCK, wn_type TYPE, int BLOCK_GROUPS, int WARPS = warps_for(TYPE, BLOCK_GROUPS)>
-static __global__ void __launch_bounds__(WARPS *WN_WARP, 2) solo_experts(const __grid_constant__ wn_solo_job job) {
+template <typename P>
+static __global__ void __launch_bounds__(P::WARPS *WN_WARP, 2) solo_experts(const __grid_constant__ wn_solo_job job) {
+    constexpr int TEAM_WARPS = WN_SOLO_CHOICES / WN_WARP;
+    constexpr wn_input_format FORMAT = wn_input_format_of(P::TYPE);
     extern __shared__ wn_solo_header solo_memory[];
-    constexpr unsigned INPUTS = sizeof(wn_solo_header) + wn_codebook_bytes(TYPE);
     wn_solo_header *header = solo_memory;
     wn_solo_share *share = &header->share;
-    uint4 *choosers = (uint4 *)((uint8_t *)header + INPUTS); /* until the inputs or the slots need the room */
+    uint8_t *inputs = (uint8_t *)header + P::INPUTS;
+    uint4 *choosers = (uint4 *)((uint8_t *)header + job.slots_end) - job.line.experts; /* until the slots are filled */
     int warp = wn_from_lane(wn_warp(), 0);
     WN_EACH(i, WN_SOLO_DEPTH) {
         if (wn_lane() == 0)
             wn_signal_init(wn_shared_address(&header->signals[warp][i]), wn_copy_arrivals(job.bulk_copies));
     }
-    if (wn_codebook_bytes(TYPE)) wn_codebook_start(TYPE, (uint8_t *)(header + 1), WARPS * WN_WARP);
+    if (wn_codebook_bytes(P::TYPE)) wn_codebook_start(P::TYPE, (uint8_t *)(header + 1), P::WARPS * WN_WARP);
     wn_solo_clear(&job.line, share, choosers);
     wn_before_bulk_copies();
     __syncthreads();
-    if (job.line.paired) wn_await_inputs();
-    wn_solo_choice choice = {};
-    if (threadIdx.x < WN_SOLO_CHOICES) choice = wn_solo_find_teams(&job.line, share, choosers), wn_before_bulk_copies();
-    __syncthreads();
-
-    wn_solo_join_team(share, choice);
-    unsigned second = INPUTS + job.team_bytes[share->teams[0].members];
-    wn_solo_ring ring = wn_solo_open_ring<WARPS>(&job, header, warp, second + job.team_bytes[share->teams[1].members]);
-    bool eager = warp < job.eager_warps;
-    if (eager) wn_solo_fill_ring(&job, share, &ring);
-    wn_release_next();
-    if (!ring.all_tiles) return wn_await_inputs(), wn_copy_wait<0>();
-    __syncthreads();
-    const unsigned inputs[2] = {INPUTS, second};
-    wn_solo_stage_inputs<wn_input_format_of(TYPE), WARPS>(&job, header, warp, inputs, &ring, eager);
+    unsigned started = clock_now(), firsts, lines;
+    auto open_ring = [&] {
+        firsts = share->teams[0].members, lines = job.all_rows ? job.all_rows : firsts + share->teams[1].members;
+        return wn_solo_open_ring<P::WARPS>(&job, header, warp, P::INPUTS + lines * job.line_bytes);
+    };
+    if (warp < TEAM_WARPS) {
+        if (job.line.paired) wn_await_inputs();
+        wn_solo_choice choice = wn_solo_find_teams(&job.line, share, choosers);
+        wn_before_bulk_copies();
+        wn_meet<WN_SOLO_CHOICES>();
+        wn_solo_join_team(share, choice);
+        if (threadIdx.x == 0) share->found = clock_now();
+        wn_release_next();
+        wn_solo_ring first = open_ring();
+        if (job.all_rows) wn_solo_fill_ring(&job, share, &first);
+    } else if (job.all_rows) {
+        wn_solo_stage<FORMAT, P::WARPS - TEAM_WARPS, 4>(
+            &job, inputs, job.all_rows, warp - TEAM_WARPS, [](unsigned line) { return line; }, [] {});
+    }
     wn_copy_wait<0>();
     __syncthreads();
+    wn_solo_ring ring = open_ring();
+    if (!ring.all_tiles) return wn_await_inputs();
+    bool filled = job.all_rows && warp < TEAM_WARPS;
+    if (!filled && warp < job.eager_warps) {
+        wn_solo_await_turn(&job, &ring, job.line.paired ? share->found : started + ring.all_tiles * job.delay_cycles);
+        wn_solo_fill_ring(&job, share, &ring), filled = true;
+    }
+    if (!job.all_rows) { /* the last warps first, since the first ones are fetching */
+        wn_solo_stage<FORMAT, P::WARPS, 2>(
+            &job, inputs, lines, P::WARPS - 1 - warp,
+            [&](unsigned line) {
+                const wn_solo_team *team = &share->teams[line >= firsts];
+                return wn_input_row(team->choices[line - (line >= firsts ? firsts : 0)], job.rows_per_choice);
+            },
+            [&] {
+                if (!filled) wn_solo_fill_ring(&job, share, &ring);
+                filled = true;
+            });
+        __syncthreads();
+    }
 
 #pragma unroll 1
     for (int i = ring.tile >= ring.first_tiles; ring.tile < ring.all_tiles; i++) {
         const wn_solo_team *team = &share->teams[i];
-        unsigned own = wn_shared_address(header) + (i ? inputs[1] : inputs[0]);
         int end = i ? ring.all_tiles : ring.first_tiles;
         if (team->members == 1)
-            serve_team<BLOCK, TYPE, BLOCK_GROUPS, 1>(&job, header, team, own, end, &ring);
+            serve_team<P, 1>(&job, header, team, i ? firsts : 0, end, &ring);
         else if (team->members == 2)
-            serve_team<BLOCK, TYPE, BLOCK_GROUPS, 2>(&job, header, team, own, end, &ring);
+            serve_team<P, 2>(&job, header, team, i ? firsts : 0, end, &ring);
         else
-            serve_team<BLOCK, TYPE, BLOCK_GROUPS, WN_TEAM>(&job, header, team, own, end, &ring);
+            serve_team<P, WN_TEAM>(&job, header, team, i ? firsts : 0, end, &ring);
     }
 }
 
@@ -155,7 +204,7 @@ typedef void solo_kernel(wn_solo_job);
 static solo_kernel *kernel_for(int type) {
     switch (type) {
 #define KERNEL(name, suffix) \
-    case WN_##name: return solo_experts<wn_block_##suffix, WN_##name, WN_##name##_VALUES / WN_GROUP>;
+    case WN_##name: return solo_experts<packing<wn_block_##suffix, WN_##name, WN_##name##_VALUES / WN_GROUP>>;
         WN_BLOCK_TYPES(KERNEL)
 #undef KERNEL
     default: return NULL;
@@ -171,34 +220,30 @@ static wn_solo_job shape_job(const wn_cuda *cuda, const wn_weight *weight, bool 
     unsigned run_bytes = WN_TILE_ROWS / 2 * weight->row_bytes;
     wn_solo_job job = {
         {.tiles = weight->rows / (WN_TILE_ROWS >> paired), .tile_step = run_bytes << !paired, .paired = paired}};
-    job.cols = weight->cols, job.groups = weight->cols / WN_GROUP,
-    job.pieces = WN_CEIL_DIV(weight->cols, WN_INPUT_PIECE);
-    job.outputs = weight->rows, job.row_bytes = weight->row_bytes;
-    job.run_pitch = run_bytes + (run_bytes % 128 ? 0 : 16), job.slot_bytes = job.run_pitch + run_bytes;
+    job.cols = weight->cols, job.outputs = weight->rows, job.row_bytes = weight->row_bytes;
+    job.pieces = WN_CEIL_DIV(weight->cols, WN_INPUT_PIECE), job.line_bytes = wn_input_bytes(WN_INPUT_INT8, job.pieces);
+    job.run_pitch = run_bytes + (run_bytes % 128 ? 0 : 16);
+    job.slot_bytes = job.run_pitch + run_bytes;
     job.tile_bytes = 2 * run_bytes, job.copy_bytes = paired || job.run_pitch > run_bytes ? run_bytes : job.tile_bytes;
     job.slots_end = wn_usual_shared(cuda) / 16 * 16 - OVERSHOOT;
     job.per_slot = UINT32_MAX / job.slot_bytes, job.per_row = UINT32_MAX / (2 * job.pieces) + 1;
-    for (int members = 1; members <= WN_TEAM; members++)
-        job.team_bytes[members] = wn_input_bytes(WN_INPUT_INT8, job.pieces, wn_team_size(members));
-    job.eager_warps = paired ? EAGER_BYTES / job.tile_bytes : (unsigned)WN_SOLO_WARPS;
     job.bulk_copies = cuda->matrix->bulk_copies;
     return job;
 }
 
-/* Where so many slots end, beside the inputs of a full team and of one with `members`. */
-static int bytes_for(const wn_solo_job *job, int type, int members, int slots) {
-    return sizeof(wn_solo_header) + wn_codebook_bytes(type) + job->team_bytes[WN_TEAM] + job->team_bytes[members] +
-           slots * job->slot_bytes;
+/* Where so many slots end, beside so many lines. */
+static int bytes_for(const wn_solo_job *job, int type, int lines, int slots) {
+    return sizeof(wn_solo_header) + wn_codebook_bytes(type) + lines * job->line_bytes + slots * job->slot_bytes;
 }
 
 /* The order of summation depends on this, so it must not look at the step's rows. */
 static bool suits(const wn_cuda *cuda, const wn_weight *weight, bool paired) {
     wn_solo_job job = shape_job(cuda, weight, paired);
     int block_groups = groups_of(weight->type), own = stride_groups(weight->type, block_groups);
-    bool whole_strides = own == wn_lane_groups(weight->type, block_groups) || job.groups % (4 * own) == 0;
+    bool whole_strides = own == wn_lane_groups(weight->type, block_groups) || job.cols % (4 * own * WN_GROUP) == 0;
     return kernel_for(weight->type) && weight->rows % WN_TILE_ROWS == 0 && weight->rows <= MOST_ROWS &&
            job.line.tile_step % 16 == 0 && whole_strides && job.tile_bytes <= MOST_TILE_BYTES &&
-           bytes_for(&job, weight->type, WN_TEAM, LEAST_SLOTS) <= (int)job.slots_end;
+           bytes_for(&job, weight->type, 2 * WN_TEAM, LEAST_SLOTS) <= (int)job.slots_end;
 }
 
 bool wn_experts_go_solo(const wn_step *step, const wn_experts_op *op) {
@@ -213,9 +258,19 @@ static int borrowed_bytes(const wn_cuda *cuda, const wn_experts_op *op, int bloc
     wn_solo_job gate = shape_job(cuda, &op->gate, true), down = shape_job(cuda, &op->down, false);
     if (wn_alternate(cuda, wn_grid(blocks, 0)).shared_bytes == 0 || wn_usual_shared(cuda) == wn_most_shared(cuda))
         return 0;
-    int wanted = bytes_for(&gate, op->gate.type, 1, warps_for(op->gate.type, groups_of(op->gate.type)));
-    int spare = down.slots_end - bytes_for(&down, op->down.type, WN_TEAM, 2 * LEAST_SLOTS);
+    int wanted = bytes_for(&gate, op->gate.type, WN_TEAM + 1, warps_for(op->gate.type, groups_of(op->gate.type)));
+    int spare = down.slots_end - bytes_for(&down, op->down.type, 2 * WN_TEAM, LENDER_SLOTS);
     return WN_MAX(WN_MIN(wanted - (int)gate.slots_end, spare), 0) / 128 * 128;
+}
+
+/* Turns are spread over about the time of a tile, which is longest with a codebook. The down's blocks start beside the
+ * gate's, and leave the memory to those for as long as their bytes take. */
+static void set_pace(wn_solo_job *job, const wn_cuda *cuda, const wn_experts_op *op) {
+    if (!job->line.paired && !cuda->dependent_launch) return;
+    float byte_cycles = cuda->matrix->pace / 256.0f, slowness = wn_codebook_bytes(op->gate.type) ? 2.5f : 1.2f;
+    job->turn_cycles = (unsigned)(slowness * byte_cycles * job->tile_bytes);
+    if (!job->line.paired)
+        job->delay_cycles = (unsigned)(byte_cycles * (2 * op->gate.rows * op->gate.row_bytes / job->line.tiles));
 }
 
 static void launch(const wn_step *step, const wn_experts_op *op, bool paired, int blocks, int more_bytes,
@@ -231,7 +286,12 @@ static void launch(const wn_step *step, const wn_experts_op *op, bool paired, in
     job.line.per_block = UINT32_MAX / blocks + 1;
     job.x = x, job.out = out, job.limit = wn_limit_of(op->limit);
     job.rows_per_choice = paired ? UINT32_MAX / op->used + 1 : 0;
-    wn_grid grid(blocks, warps_for(weight->type, block_groups) * WN_WARP, job.slots_end + OVERSHOOT);
+    int warps = warps_for(weight->type, block_groups);
+    job.all_rows = paired && step->rows <= WN_TEAM ? step->rows : 0;
+    job.eager_warps = paired && !job.all_rows ? EAGER_BYTES / job.tile_bytes : warps;
+    job.few_tiles = job.all_rows ? 2 * warps : 0;
+    if (step->rows <= WN_TEAM) set_pace(&job, cuda, op);
+    wn_grid grid(blocks, warps * WN_WARP, job.slots_end + OVERSHOOT);
     wn_launch(cuda, wn_alternate(cuda, grid), "solo_experts", kernel_for(weight->type), job);
 }
 

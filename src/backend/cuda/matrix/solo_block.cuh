@@ -8,7 +8,7 @@
 /* At most: a block's warps, and a warp's slots. */
 enum { WN_SOLO_WARPS = 16, WN_SOLO_DEPTH = 4 };
 
-/* The start of shared memory. The codebook follows, then the teams' inputs; the slots lie at the end. */
+/* The start of shared memory. The codebook follows, then "lines" of inputs; the slots lie at the end. */
 struct __align__(128) wn_solo_header {
     uint64_t signals[WN_SOLO_WARPS][WN_SOLO_DEPTH];
     wn_solo_share share;
@@ -20,21 +20,19 @@ struct wn_solo_job {
     const float *x;
     float *out;
     unsigned rows_per_choice; /* as wn_input_row takes it */
-    unsigned cols, pieces, outputs, row_bytes;
+    unsigned cols, outputs, row_bytes;
+    unsigned pieces, line_bytes;     /* of an input */
     unsigned tile_bytes, copy_bytes; /* the same if a tile is copied whole, and not run by run */
     unsigned run_pitch, slot_bytes, slots_end;
-    unsigned per_slot, per_row;       /* one over slot_bytes, and over twice the pieces, in 2^-32 */
-    unsigned team_bytes[WN_TEAM + 1]; /* of inputs, by members */
-    int groups;                       /* of a row */
-    int eager_warps;                  /* which fetch before the inputs are staged */
+    unsigned per_slot, per_row; /* one over slot_bytes, and over twice the pieces, in 2^-32 */
+    int all_rows;               /* unless 0, each of so many rows of x has a line; otherwise each member has */
+    int eager_warps;            /* which fetch before the members' lines are staged */
+    unsigned turn_cycles;       /* from one warp's first fetch to the next's */
+    unsigned delay_cycles;      /* before the first warp's, for each of the block's tiles */
+    int few_tiles;              /* a block with no more than so many brings none to L2 ahead */
     float limit;
     bool bulk_copies;
 };
-
-/* The inputs of three members lie as those of four. */
-WN_INLINE unsigned wn_team_size(unsigned members) {
-    return members + (members == 3);
-}
 
 /* ---- Fetching ---- */
 
@@ -97,7 +95,7 @@ WN_DEVICE int next_tile(const wn_solo_ring *ring) {
 WN_DEVICE unsigned wn_solo_take_tile(const wn_solo_job *job, const wn_solo_share *share, const wn_solo_ring *ring) {
     unsigned slot = ring->turn & (ring->depth - 1);
     wn_signal_await(ring->signals + 8 * slot, (ring->turn & ring->depth) != 0);
-    if (ring->depth == 1 && next_tile(ring) < ring->all_tiles) {
+    if (ring->all_tiles > job->few_tiles && ring->depth == 1 && next_tile(ring) < ring->all_tiles) {
         tile_runs runs = runs_of(job, share, ring, next_tile(ring));
         wn_warp_prefetch(runs.first, job->line.tile_step);
         if (job->line.paired) wn_warp_prefetch(runs.second, job->line.tile_step);
@@ -111,6 +109,13 @@ WN_DEVICE void wn_solo_refill(const wn_solo_job *job, const wn_solo_share *share
         fetch_tile(job, ring, runs_of(job, share, ring, next_tile(ring)), ring->turn & (ring->depth - 1));
 }
 
+/* Tiles that are asked for at once all arrive at the end, and then memory rests while all warps multiply. So warps take
+ * turns, counted from the clock's `start`. */
+WN_DEVICE void wn_solo_await_turn(const wn_solo_job *job, const wn_solo_ring *ring, unsigned start) {
+    wn_pacer pace = {start + ring->tile * job->turn_cycles};
+    if (ring->tile < ring->all_tiles) wn_keep_pace(&pace, 0);
+}
+
 WN_DEVICE void wn_solo_fill_ring(const wn_solo_job *job, const wn_solo_share *share, const wn_solo_ring *ring) {
 #pragma unroll 1
     for (int slot = 0, tile = ring->tile; slot < ring->depth && tile < ring->all_tiles; slot++, tile += ring->warps)
@@ -119,42 +124,24 @@ WN_DEVICE void wn_solo_fill_ring(const wn_solo_job *job, const wn_solo_share *sh
 
 /* ---- Inputs ---- */
 
-/* One member's piece. */
-struct staged_piece {
-    int from;                      /* negative past the row's end */
-    unsigned codes, summary, size; /* the last is the team's */
-};
-
-template <wn_input_format FORMAT>
-WN_DEVICE staged_piece locate_piece(const wn_solo_job *job, const wn_solo_share *share, const unsigned inputs[2],
-                                    unsigned task) {
-    unsigned member = __umulhi(2 * task, job->per_row), column = (task - member * job->pieces) * WN_INPUT_PIECE;
-    bool second = member >= share->teams[0].members;
-    const wn_solo_team *team = &share->teams[second];
-    member -= second ? share->teams[0].members : 0, column += 8 * wn_lane();
-    unsigned size = wn_team_size(team->members), choice = team->choices[member];
-    unsigned group = (second ? inputs[1] : inputs[0]) + wn_group_place(FORMAT, size, column / WN_GROUP);
-    unsigned row = wn_input_row(choice, job->rows_per_choice);
-    return {column < job->cols ? (int)(row * job->cols + column) : -1,
-            group + member * WN_GROUP + wn_lane_offset(FORMAT), group + size * WN_GROUP + 4 * member, size};
-}
-
-/* Warps take the pieces of all members in turn, the last warp first, since the first ones are fetching. `inputs` are
- * the teams' offsets from the header. Unless it is `filled`, the ring is filled behind the first loads. The wait is
- * inside the loop, into which the compiler moves nothing. */
-template <wn_input_format FORMAT, int WARPS>
-WN_DEVICE void wn_solo_stage_inputs(const wn_solo_job *job, wn_solo_header *header, int warp, const unsigned inputs[2],
-                                    const wn_solo_ring *ring, bool filled) {
-    enum { IN_FLIGHT = 2 };
-    const wn_solo_share *share = &header->share;
-    unsigned tasks = (share->teams[0].members + share->teams[1].members) * job->pieces;
-    unsigned task = WARPS - 1 - warp;
+/* Warps take the pieces of all lines in turn: `task`, and every so-many-th. `row_of` gives a line's row of x. `behind`
+ * is called after each round of loads. The wait is inside the loop, into which the compiler moves nothing. */
+template <wn_input_format FORMAT, int WARPS, int IN_FLIGHT, typename ROW, typename BEHIND>
+WN_DEVICE void wn_solo_stage(const wn_solo_job *job, uint8_t *inputs, unsigned lines, unsigned task, ROW row_of,
+                             BEHIND behind) {
+    unsigned tasks = lines * job->pieces;
 #pragma unroll 1
     do {
-        staged_piece pieces[IN_FLIGHT];
+        struct {
+            int from; /* negative past the row's end */
+            unsigned group;
+        } pieces[IN_FLIGHT];
         WN_EACH(i, IN_FLIGHT) {
-            pieces[i] = {-1};
-            if (task + i * WARPS < tasks) pieces[i] = locate_piece<FORMAT>(job, share, inputs, task + i * WARPS);
+            unsigned own = min(task + i * WARPS, tasks - 1), line = __umulhi(2 * own, job->per_row);
+            unsigned column = (own - line * job->pieces) * WN_INPUT_PIECE + 8 * wn_lane();
+            bool wanted = column < job->cols && task + i * WARPS < tasks;
+            pieces[i] = {wanted ? (int)(row_of(line) * job->cols + column) : -1,
+                         line * job->line_bytes + wn_group_place(FORMAT, 1, column / WN_GROUP)};
         }
         wn_hold(pieces);
         wn_await_inputs();
@@ -162,11 +149,11 @@ WN_DEVICE void wn_solo_stage_inputs(const wn_solo_job *job, wn_solo_header *head
         WN_EACH(i, IN_FLIGHT) {
             if (pieces[i].from >= 0) values[i] = wn_load8(job->x + pieces[i].from);
         }
-        if (!filled && task < WARPS) wn_solo_fill_ring(job, share, ring);
+        behind();
         WN_EACH(i, IN_FLIGHT) {
             if (task + i * WARPS >= tasks) break;
-            wn_store_member(FORMAT, (uint8_t *)header + pieces[i].codes,
-                            (float *)((uint8_t *)header + pieces[i].summary), pieces[i].size, values[i]);
+            uint8_t *group = inputs + pieces[i].group;
+            wn_store_member(FORMAT, group + wn_lane_offset(FORMAT), (float *)(group + WN_GROUP), 1, values[i]);
         }
     } while ((task += IN_FLIGHT * WARPS) < tasks);
 }

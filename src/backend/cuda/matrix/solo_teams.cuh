@@ -36,6 +36,7 @@ struct wn_solo_share {
     wn_solo_team teams[2];
     uint4 warp_costs;
     unsigned keys[2]; /* as in wn_solo_choice */
+    unsigned found;   /* the clock when the teams were */
 };
 
 /* What a thread knows of its choice. */
