@@ -25,6 +25,11 @@ WN_DEVICE void wn_signal_arrive(unsigned signal) {
     asm volatile(WN_ONE_LANE("mbarrier.arrive.shared.b64 _, [%0]")::"r"(signal) : "memory");
 }
 
+/* Once for each thread. */
+WN_DEVICE void wn_signal_arrive_each(unsigned signal) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(signal) : "memory");
+}
+
 /* `parity` is that of the number of times that the signal was given before. */
 WN_DEVICE void wn_signal_await(unsigned signal, unsigned parity) {
     asm volatile("{\n.reg .pred done;\nagain:\n" WN_SIGNAL_TEST " done, [%0], %1;\n@!done bra again;\n}" ::"r"(signal),

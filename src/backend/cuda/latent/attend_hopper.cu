@@ -44,17 +44,12 @@ WN_DEVICE void await_round(uint64_t *barrier, unsigned round) {
     wn_signal_await(wn_shared_address(barrier), round % 2);
 }
 
-/* For each thread. */
-WN_DEVICE void arrive(uint64_t *barrier) {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(wn_shared_address(barrier)) : "memory");
-}
-
 WN_DEVICE void await_batch(warpgroup_memory *shared, unsigned batch) {
     await_round(shared->filled + batch % STAGES, batch / STAGES);
 }
 
 WN_DEVICE void release_batch(warpgroup_memory *shared, unsigned batch) {
-    arrive(shared->emptied + batch % STAGES);
+    wn_signal_arrive_each(wn_shared_address(shared->emptied + batch % STAGES));
 }
 
 /* At least two, which the pipeline needs to fill. */
@@ -98,7 +93,7 @@ WN_DEVICE void gather_batch(const wn_latent_prompt &prompt, warpgroup_memory *sh
     wn_copy_commit();
     wn_copy_wait<0>();
     wn_publish_staged();
-    arrive(shared->filled + batch % STAGES);
+    wn_signal_arrive_each(wn_shared_address(shared->filled + batch % STAGES));
 }
 
 WN_DEVICE void gather_tokens(const wn_latent_prompt &prompt, warpgroup_memory *shared) {
@@ -132,14 +127,6 @@ WN_DEVICE void gather_tokens(const wn_latent_prompt &prompt, warpgroup_memory *s
         TEN(8) TEN(9) TEN(10) TEN(11) "%120, %121, %122, %123, %124, %125, %126, %127}, "                          \
                                       "{%128, %129, %130, %131}, %132, 1, 1, 1, 1;"
 
-WN_DEVICE void commit_products(void) {
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
-
-template <int PENDING> WN_DEVICE void await_products(void) {
-    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
-}
-
 template <int TILES> WN_DEVICE void pin_operands(uint32_t left[][4]) {
 #pragma unroll
     for (int i = 0; i < 4 * TILES; i++) asm volatile("" : "+r"(left[i / 4][i % 4])::"memory");
@@ -167,7 +154,7 @@ WN_DEVICE void start_scores(const warpgroup_memory *shared, int half, const wn_h
                      : TILE(scores[0]), TILE(scores[1])
                      : "l"(parked + wn_tile_distance(shared->parked, 0, tile)),
                        "l"(rows + wn_tile_distance(batch, 0, HELD_TILES + tile)));
-    commit_products();
+    wn_commit_products();
 }
 
 /* These products span four lines, so bits 16 and up of the description must give the distance between two. */
@@ -180,7 +167,7 @@ WN_DEVICE void start_sums(wn_head_registers &heads, const wn_half_batch &batch, 
                      : TILES(heads.sums, 0), TILES(heads.sums, 4), TILES(heads.sums, 8), TILES(heads.sums, 12)
                      : OPERANDS(shares[tile], values));
     }
-    commit_products();
+    wn_commit_products();
 }
 
 WN_DEVICE wn_half_batch &half_of(warpgroup_memory *shared, int half, unsigned batch) {
@@ -213,7 +200,7 @@ WN_DEVICE void beat(warpgroup_memory *shared, int half, wn_head_registers &heads
     }
     if (WEIGH && !SCORE) own = wn_offer_shares(trade, heads, line.own, line.left);
     if (SCORE) {
-        await_products<SUM>();
+        wn_await_products<SUM>();
         wn_pin_sums(line.scores);
         wn_offer_scores(trade, half, line.scores);
     }
@@ -222,7 +209,7 @@ WN_DEVICE void beat(warpgroup_memory *shared, int half, wn_head_registers &heads
     if (WEIGH) other = wn_take_shares(trade);
     if (SCORE && (!WEIGH || line.left > 2 * WN_PROMPT_BATCH)) await_batch(shared, line.batch + 1);
     if (SUM) {
-        await_products<0>();
+        wn_await_products<0>();
         wn_pin_sums(heads.sums);
         release_batch(shared, line.batch - 2);
     }

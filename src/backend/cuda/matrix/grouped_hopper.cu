@@ -148,10 +148,6 @@ WN_DEVICE void copy_slice(const wn_grouped_job *job, const task *own, int count,
     }
 }
 
-WN_DEVICE void arrive(unsigned signal) {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(signal) : "memory");
-}
-
 /* Returns the next ticket. Members past the last have its row. */
 WN_DEVICE unsigned post_task(const wn_grouped_job *job, const layout *l, unsigned ticket, header *shared, ring at) {
     unsigned drawn = copier() == 0 ? atomicAdd(job->tickets, 1) : 0, index = ticket / l->tasks;
@@ -168,7 +164,7 @@ WN_DEVICE unsigned post_task(const wn_grouped_job *job, const layout *l, unsigne
         posted->end_panel = min(posted->first_panel + job->task_panels, job->panels);
         shared->tickets[at.slot] = gridDim.x + drawn;
     }
-    arrive(filled(at));
+    wn_signal_arrive_each(filled(at));
     await_filled(at);
     return shared->tickets[at.slot];
 }

@@ -25,7 +25,7 @@ WN_INLINE constexpr int stride_groups(int type, int block_groups) {
 
 /* ---- The kernel ---- */
 
-template <typename BLOCK_, wn_type TYPE_, int BLOCK_GROUPS_> struct packing {
+template <typename BLOCK_, wn_type TYPE_, int BLOCK_GROUPS_> struct solo_type {
     typedef BLOCK_ BLOCK;
     static constexpr wn_type TYPE = TYPE_;
     static constexpr int BLOCK_GROUPS = BLOCK_GROUPS_, WARPS = warps_for(TYPE, BLOCK_GROUPS);
@@ -104,7 +104,8 @@ WN_DEVICE void serve_team(const wn_solo_job *job, const wn_solo_header *header, 
     lane.x += lines[0], lane.summaries += lines[0];
     WN_EACH(i, SIZE - 1) lines[i + 1] = wn_uniform(lines[i + 1] - lines[0]);
     lines[0] = 0;
-    wn_diagonal < SIZE == WN_TEAM &&P::WARPS<WN_SOLO_WARPS ? 4 : 2> diagonal;
+    constexpr bool ROOMY = P::WARPS != WN_SOLO_WARPS; /* in registers */
+    wn_diagonal<SIZE == WN_TEAM && ROOMY ? 4 : 2> diagonal;
     unsigned out = team->choices[t] * job->outputs + row + (team->first_tile + team->tiles - end) * run_rows;
     bool writes = t < team->members && row < run_rows;
     wn_hold(lane), wn_hold(out);
@@ -204,7 +205,7 @@ typedef void solo_kernel(wn_solo_job);
 static solo_kernel *kernel_for(int type) {
     switch (type) {
 #define KERNEL(name, suffix) \
-    case WN_##name: return solo_experts<packing<wn_block_##suffix, WN_##name, WN_##name##_VALUES / WN_GROUP>>;
+    case WN_##name: return solo_experts<solo_type<wn_block_##suffix, WN_##name, WN_##name##_VALUES / WN_GROUP>>;
         WN_BLOCK_TYPES(KERNEL)
 #undef KERNEL
     default: return NULL;

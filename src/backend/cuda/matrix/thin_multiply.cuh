@@ -248,7 +248,7 @@ WN_DEVICE void add_group(float sums[MEMBERS], const wn_group *group, DIAGONAL *d
     }
     of = *wn_shared_at<decltype(of)>(summary);
     WN_EACH(i, MEMBERS) {
-        uint4 b = diagonal->load(turn * MEMBERS + i, x + i * WN_GROUP, WN_COUNT(diagonal->words) > 2 && i % 2);
+        uint4 b = diagonal->load(turn * MEMBERS + i, x + i * WN_GROUP);
         sums[i] = add_member(sums[i], group, b, {of.scales[i], of.sums[i], of.first_halves[i]});
     }
 }
