@@ -30,5 +30,6 @@ void wn_run_latent_chain(const wn_step *step, const wn_latent_chain *chain) {
     if (chain->select) backend->ops.select_latents(step, chain->select);
     if (!chain->attend) return;
     backend->ops.attend_latents(step, chain->attend);
+    backend->ops.project(step, chain->by_group);
     backend->ops.project(step, chain->out);
 }

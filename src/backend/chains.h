@@ -1,5 +1,5 @@
 /* Chains: a mixer's ops, handed over together. In a decode step each is short, and a GPU spends more time between them
- * than in them, so a back end may run several in one kernel. In a prompt, it may pass the mixer's result to `out` in a
+ * than in them, so a back end may run several in one kernel. In a prompt, it may pass the mixer's result onward in a
  * narrower form, so that result is left arbitrary. Otherwise the bytes are those of the ops one after another. */
 #ifndef WN_BACKEND_CHAINS_H
 #define WN_BACKEND_CHAINS_H
@@ -26,15 +26,15 @@ typedef struct wn_cell_chain {
 } wn_cell_chain;
 
 /* In this order. All but `norm` and `project` may be NULL. No op of the chain writes the inputs of the compressions,
- * those of the norm, or the attention's `kv`, and the rings may be saved at any time before its end. `out` comes with
- * `attend`, as above. */
+ * those of the norm, or the attention's `kv`, and the rings may be saved at any time before its end. The last two come
+ * with `attend`. Each projection has the result before it for its x, and `by_group` has one product. */
 typedef struct wn_latent_chain {
     const wn_compress_op *compress[2];
     const wn_norm_op *norm;
     const wn_project_op *project;
     const wn_select_latents_op *select;
     const wn_attend_latents_op *attend;
-    const wn_project_op *out;
+    const wn_project_op *by_group, *out;
 } wn_latent_chain;
 
 /* Each is optional, and returns false to leave a chain to the ops. */

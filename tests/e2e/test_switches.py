@@ -57,7 +57,7 @@ def test_narrow_outputs_only_round_on_cuda(winnow, cuda, model, others):
 REAL_WIDTHS = [f"{model}:layers=4" for model in ("qwen3.8:q2_0", "qwen3.8:iq3_s", "qwen3.8:q4_k_xl", "deepseek-v4:q2")]
 
 
-@pytest.mark.parametrize("model", [*REAL_WIDTHS, "qwen3.8-mini:q2_0", "qwen3.8-tiny:q2_0"])
+@pytest.mark.parametrize("model", [*REAL_WIDTHS, "qwen3.8-mini:q2_0", "qwen3.8-tiny:q2_0", "deepseek-v4-mini:q2"])
 def test_exact_switches_change_no_pass_of_several_rows_on_cuda(winnow, cuda, model):
     """Small models alone reach few of the kernels that such passes have."""
 
@@ -67,4 +67,4 @@ def test_exact_switches_change_no_pass_of_several_rows_on_cuda(winnow, cuda, mod
         return [json.loads(line)["sha256"] for line in run.stdout.splitlines()]
 
     plainest = "short-kernels,fused-chains,wide-products,device-peaks,dependent-launch"
-    assert hashes() == hashes("--disable", plainest)
+    assert hashes() == hashes("--disable", plainest) == hashes("--disable", "small-products")

@@ -122,10 +122,9 @@ static __global__ void __launch_bounds__(THREADS) merge_splits(wn_attention atte
     sum = wn_scale4(wn_sum_quarters(sum), 1 / wn_sum_quarters({total}).x);
     if (attention.gated) sum = wn_times4(sum, wn_sigmoid4(gates));
     if (quarter == 0) wn_store4(wn_result(attention, row, head) + column, sum);
-    if (!copy.start) return;
-    int eight = wn_lane() % 4;
-    wn_store_narrowed(copy, row, 0, head * dim + column / 32 * 32 + 8 * eight,
-                      {wn_from_lane(sum, 2 * eight), wn_from_lane(sum, 2 * eight + 1)});
+    if (copy.codes)
+        wn_store_narrowed(copy, row, head * dim + column / 32 * 32 + wn_lane() % 4 * 8,
+                          {wn_from_lane(sum, wn_lane() % 4 * 2), wn_from_lane(sum, wn_lane() % 4 * 2 + 1)});
 }
 
 /* ---- The op ---- */
@@ -221,9 +220,9 @@ static bool run_prompt_chain(const wn_step *step, const wn_cell_chain *chain) {
     wn_attention attention = describe(step, chain->attend);
     if (!((wn_cuda *)step->backend)->tiled_attention || !wn_tiles_fit(&attention)) return false;
     attention.narrow = true;
-    wn_cuda_append_kv(step, chain->append_kv);
-    if (chain->append_index) wn_cuda_append_index(step, chain->append_index);
-    if (chain->select) wn_cuda_select_blocks(step, chain->select);
+    wn_cell_chain before = *chain;
+    before.attend = NULL;
+    wn_run_cell_chain(step, &before);
     attend(step, attention, {});
     wn_project_bf16(step, chain->out, (const uint16_t *)attention.out);
     return true;

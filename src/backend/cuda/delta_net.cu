@@ -271,7 +271,7 @@ static __global__ void __launch_bounds__(FINISH_THREADS)
         else
             wn_store4(delta.out + (size_t)job * dim + columns[i], values[i]);
     }
-    if (PARTS == 2 && copy.start) wn_store_narrowed(copy, row, 0, head * dim + columns[0], {values[0], values[1]});
+    if (PARTS == 2 && copy.codes) wn_store_narrowed(copy, row, head * dim + columns[0], {values[0], values[1]});
 }
 
 template <typename T>

@@ -4,7 +4,7 @@
 /* A block for each row. */
 static __global__ void __launch_bounds__(WN_NORM_THREADS) normalize(wn_norm_job job) {
     wn_release_next();
-    wn_normalize_row(job, blockIdx.x);
+    wn_normalize_row(job, blockIdx.x, [](int, float4) {});
 }
 
 void wn_cuda_norm(const wn_step *step, const wn_norm_op *op) {

@@ -19,8 +19,9 @@ static inline wn_norm_job wn_norm_job_of(const wn_norm_op *op) {
 }
 
 /* For a whole block, which it makes wait for the kernel's inputs. Threads past WN_NORM_THREADS change no bit. A thread
- * keeps its first values, which are all that it has of a short row. */
-WN_DEVICE void wn_normalize_row(const wn_norm_job &job, int row) {
+ * keeps its first values, which are all that it has of a short row. `written` gets each four results, after their
+ * column. */
+template <typename WRITTEN> WN_DEVICE void wn_normalize_row(const wn_norm_job &job, int row, WRITTEN written) {
     enum { APART = 4 * WN_NORM_THREADS };
     const float *x = job.x + (size_t)row * job.width;
     float *out = job.out + (size_t)row * job.width;
@@ -33,9 +34,12 @@ WN_DEVICE void wn_normalize_row(const wn_norm_job &job, int row) {
     float squares = wn_dot4(values, values);
     for (int i = first + APART; i < job.width; i += APART) squares = wn_dot4(wn_load4(x + i), wn_load4(x + i), squares);
     float factor = wn_norm_factor(wn_block_sum(squares), job.width, job.epsilon);
-    if (first < job.width) wn_store4(out + first, wn_times4(wn_scale4(values, factor), gain));
-    for (int i = first + APART; i < job.width; i += APART)
-        wn_store4(out + i, wn_times4(wn_scale4(wn_load4(x + i), factor), wn_load4(job.gain + i)));
+    auto write = [&](int column, float4 four, float4 gains) {
+        four = wn_times4(wn_scale4(four, factor), gains);
+        wn_store4(out + column, four), written(column, four);
+    };
+    if (first < job.width) write(first, values, gain);
+    for (int i = first + APART; i < job.width; i += APART) write(i, wn_load4(x + i), wn_load4(job.gain + i));
 }
 
 #endif

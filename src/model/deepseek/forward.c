@@ -54,9 +54,7 @@ void wn_flow_extend_window(const wn_flow *f, wn_step step, const wn_deepseek_lay
     extend_window(f, step, layer, kv);
 }
 
-/* Everything up to `by_group`, whose x gets the heads' results. */
-static void attend_heads(const wn_flow *f, wn_step step, const wn_deepseek_layer *layer,
-                         const wn_project_op *by_group) {
+static void attention(const wn_flow *f, wn_step step, const wn_deepseek_layer *layer) {
     const wn_deepseek_geometry *g = &f->deepseek->geometry;
     bool compressed = layer->block > 0, indexed = layer->block == WN_INDEXED_BLOCK;
     wn_attend_latents_op attend = layer->attend;
@@ -79,7 +77,10 @@ static void attend_heads(const wn_flow *f, wn_step step, const wn_deepseek_layer
     attend.q = wn_product_add(&step, &from_query, &layer->query_up);
     if (indexed) select.q = wn_product_add(&step, &from_query, &layer->index_query);
     if (indexed) attend.blocks = select.blocks = wn_activation(&step, select.top);
-    attend.out = by_group->x;
+    attend.out = wn_activation(&step, layer->query_up.rows);
+    wn_project_op by_group = {.x = attend.out, .groups = g->groups};
+    wn_project_op out = {
+        .x = wn_product_add(&step, &by_group, &layer->out_groups), .products = {{layer->out, f->y}}, .count = 1};
     wn_run_latent_chain(
         &step,
         &(wn_latent_chain){.compress = {compressed ? &compress : NULL, indexed ? &compress_index : NULL},
@@ -87,7 +88,8 @@ static void attend_heads(const wn_flow *f, wn_step step, const wn_deepseek_layer
                            .project = &from_query,
                            .select = indexed ? &select : NULL,
                            .attend = f->lone_rows.buffer ? NULL : &attend,
-                           .out = by_group});
+                           .by_group = &by_group,
+                           .out = &out});
     if (!f->lone_rows.buffer) return;
 
     /* A row by itself sees the whole ring, which by then holds its run. Only the first tokens of a text, before the
@@ -95,14 +97,8 @@ static void attend_heads(const wn_flow *f, wn_step step, const wn_deepseek_layer
     extend_window(f, step, layer, attend.kv);
     step.row_table = f->lone_rows;
     f->ops->attend_latents(&step, &attend);
-    f->ops->project(&step, by_group);
-}
-
-static void attention(const wn_flow *f, wn_step step, const wn_deepseek_layer *layer) {
-    wn_project_op by_group = {.x = wn_activation(&step, layer->query_up.rows), .groups = f->deepseek->geometry.groups};
-    wn_ref joined = wn_product_add(&step, &by_group, &layer->out_groups);
-    attend_heads(f, step, layer, &by_group);
-    f->ops->project(&step, &(wn_project_op){.x = joined, .products = {{layer->out, f->y}}, .count = 1});
+    f->ops->project(&step, &by_group);
+    f->ops->project(&step, &out);
 }
 
 void wn_flow_layer(wn_flow *f, const wn_step *step, const wn_pass *pass, int index) {

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/latent/ring.cuh"
 #include "backend/cuda/latent/rows.cuh"
+#include "backend/cuda/matrix/thin_inputs.cuh"
 
 /* wn_attend_latents_op as kernels see it. */
 struct wn_latent_attention {
@@ -28,8 +29,10 @@ enum { WN_LATENT_DIM = 512, WN_LATENT_ROTATED = 64, WN_LATENT_PLAIN = WN_LATENT_
 void wn_attend_latents_plainly(wn_step step, const wn_latent_attention *attention);
 void wn_attend_latents_in_prompt(wn_step step, const wn_latent_attention *attention);
 
-/* This one follows wn_make_latents. It also saves two `others`, each all zeros or a ring that nobody reads any more. */
-void wn_attend_latents_in_decode(wn_step step, const wn_latent_attention *attention, const wn_ring_rows others[2]);
+/* This one follows wn_make_latents. It also saves two `others`, each all zeros or a ring that nobody reads any more,
+ * and fills a `copy` of the result. */
+void wn_attend_latents_in_decode(wn_step step, const wn_latent_attention *attention, const wn_ring_rows others[2],
+                                 wn_narrowed copy);
 
 /* Whether this build has the wgmma kernel for this GPU. */
 bool wn_has_latent_warpgroups(wn_cuda *cuda);

@@ -20,7 +20,8 @@ struct running {
 
 struct summing_memory {
     float4 sums[WARPS][4][WN_WARP];
-    float2 measures[WARPS][HEADS]; /* the power, and the total */
+    float2 measures[WARPS][HEADS];      /* the power, and the total */
+    float results[HEADS][WN_GROUP + 4]; /* padded against bank conflicts */
 };
 
 WN_DEVICE float fade(int power, int greater) {
@@ -63,8 +64,16 @@ WN_DEVICE void sum_tiles(running &run, const wn_decode_part &part, int first, in
     }
 }
 
+/* Four lanes for each head. Those past the last repeat it. */
+WN_DEVICE void narrow_results(const summing_memory *shared, const wn_narrowed &copy, int row, int heads) {
+    int head = min((int)(blockIdx.y * HEADS + threadIdx.x / 4), heads - 1), eight = threadIdx.x % 4 * 8;
+    if (threadIdx.x < 4 * HEADS)
+        wn_store_narrowed(copy, row, head * DIM + blockIdx.x * WN_GROUP + eight,
+                          wn_load8(&shared->results[head % HEADS][eight]));
+}
+
 static __global__ void __launch_bounds__(THREADS, 3)
-    sum_latents(const __grid_constant__ wn_latent_attention attention, wn_decode_part part) {
+    sum_latents(const __grid_constant__ wn_latent_attention attention, wn_decode_part part, wn_narrowed copy) {
     __shared__ summing_memory shared;
     if (blockIdx.x >= BANDS) {
         wn_release_next();
@@ -77,7 +86,7 @@ static __global__ void __launch_bounds__(THREADS, 3)
 
     /* In the end a thread has one head's pair of values. */
     int holder = threadIdx.x / 2 % WN_WARP, own = holder / 4 + threadIdx.x % 2 * 8, head = blockIdx.y * HEADS + own;
-    int column = blockIdx.x / 2 * WN_FP8_GROUP + holder % 4 * 16 + blockIdx.x % 2 * 8 + threadIdx.x / (2 * WN_WARP) * 2;
+    int column = blockIdx.x * WN_GROUP + holder % 2 * 16 + holder % 4 / 2 * 8 + threadIdx.x / (2 * WN_WARP) * 2;
     float sink = attention.sinks[min(head, attention.heads - 1)];
     float2 turn = column < WN_LATENT_PLAIN ? float2{1, 0}
                                            : wn_turn(attention.frequencies[(column - WN_LATENT_PLAIN) / 2], -position);
@@ -113,9 +122,14 @@ static __global__ void __launch_bounds__(THREADS, 3)
     result = wn_turned({result.x * factor, result.y * factor}, turn);
     if (head < attention.heads)
         *(float2 *)(attention.out + ((size_t)row * attention.heads + head) * DIM + column) = result;
+    if (!copy.codes) return;
+    *(float2 *)&shared.results[own][column % WN_GROUP] = result;
+    __syncthreads();
+    narrow_results(&shared, copy, row, attention.heads);
 }
 
-void wn_attend_latents_in_decode(wn_step step, const wn_latent_attention *attention, const wn_ring_rows others[2]) {
+void wn_attend_latents_in_decode(wn_step step, const wn_latent_attention *attention, const wn_ring_rows others[2],
+                                 wn_narrowed copy) {
     wn_cuda *cuda = wn_cuda_of(step.backend);
     int tiles = WN_CEIL_DIV(wn_count_slots(*attention, step.context - 1).count, WN_TILE);
     size_t row_bytes = tiles * (sizeof(wn_tile_values) + WN_CEIL_DIV(attention->heads, HEADS) * sizeof(wn_tile_shares));
@@ -128,6 +142,6 @@ void wn_attend_latents_in_decode(wn_step step, const wn_latent_attention *attent
                                (wn_tile_shares *)(values + part_rows * tiles)};
         wn_share_latents(cuda, attention, part, others);
         dim3 blocks = wn_decode_blocks(attention, part, BANDS, wn_ring_savers(attention->window));
-        WN_LAUNCH(cuda, wn_grid(blocks, THREADS), sum_latents, *attention, part);
+        WN_LAUNCH(cuda, wn_grid(blocks, THREADS), sum_latents, *attention, part, copy);
     }
 }

@@ -124,6 +124,15 @@ WN_DEVICE void make_window_row(const wn_latent_attention &attention, int row) {
     wn_store_window_row(attention, format, row, gain, turns, wn_own_latent(attention, row));
 }
 
+/* Rows that have a copy are whole pieces, so warps stay together. */
+WN_DEVICE void normalize_query(const wn_new_latents &job, int row) {
+    wn_normalize_row(job.norm, row, [&](int column, float4 four) {
+        if (job.normed.codes)
+            wn_store_narrowed(job.normed, row, column - 4 * wn_lane() + wn_lane() % 16 * 8,
+                              wn_gather_eight<4>(&four.x));
+    });
+}
+
 /* Along the grid's second axis, after the compressions. */
 enum { WINDOW = 2, NORM, JOBS };
 
@@ -132,7 +141,7 @@ static __global__ void __launch_bounds__(THREADS, 3) make_latents(const __grid_c
     int row = blockIdx.x;
     if (blockIdx.y == NORM) {
         wn_release_next();
-        if (job.norm.x) return wn_normalize_row(job.norm, row);
+        if (job.norm.x) return normalize_query(job, row);
         wn_await_inputs();
     } else if (blockIdx.y == WINDOW) {
         if (job.attention.kv && wn_warp() == 0) make_window_row(job.attention, row);

@@ -31,6 +31,7 @@ struct wn_new_latents {
     wn_compression compressions[2];
     wn_latent_attention attention; /* makes its own rows */
     wn_norm_job norm;              /* makes no latent row, but would otherwise be a kernel more */
+    wn_narrowed normed;            /* a copy of its result */
 };
 
 void wn_make_latents(const wn_step *step, const wn_new_latents *job);

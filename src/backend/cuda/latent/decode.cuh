@@ -10,10 +10,9 @@
 #include "backend/cuda/latent/attend.cuh"
 #include "backend/cuda/tiles.cuh"
 
-enum { WN_LATENT_BANDS = WN_LATENT_DIM / 32, WN_NO_POWER = -(1 << 30) };
+enum { WN_LATENT_BANDS = WN_LATENT_DIM / WN_GROUP, WN_NO_POWER = -(1 << 30) };
 
-/* A tile's rows as right operands. Band b has 32 columns: of the 64 from 32 (b - b % 2) on, the first or second eight
- * of every 16. */
+/* A tile's rows as right operands. A band has 32 adjacent columns, which is a group for the product after. */
 struct wn_tile_values {
     uint4 bands[WN_LATENT_BANDS][2][WN_WARP];
 };

@@ -187,7 +187,7 @@ WN_DEVICE void multiply_tile(const stored_piece pieces[2], const uint32_t querie
     for (int p = 0; p < LANE_PAIRS; p += 2) {
         uint4 operand = {transposed(upper[p]), transposed(lower[p]), transposed(upper[p + 1]),
                          transposed(lower[p + 1])};
-        values->bands[2 * wn_warp() + p / 4][p / 2 % 2][wn_lane()] = operand;
+        values->bands[2 * wn_warp() + wn_lane() / 16][p / 2 % 2][wn_lane() % 16 + p / 4 * 16] = operand;
     }
 }
 

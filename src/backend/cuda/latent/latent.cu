@@ -28,9 +28,9 @@ static wn_latent_attention describe(wn_step *step, const wn_attend_latents_op *o
             op->blocks.buffer ? op->top : 0};
 }
 
-static void attend_and_save(const wn_step *step, const wn_new_latents *made) {
+static void attend_and_save(const wn_step *step, const wn_new_latents *made, wn_narrowed copy) {
     const wn_ring_rows others[] = {made->compressions[0].tokens, made->compressions[1].tokens};
-    wn_attend_latents_in_decode(*step, &made->attention, others);
+    wn_attend_latents_in_decode(*step, &made->attention, others, copy);
 }
 
 static void attend_latents(const wn_step *caller, const wn_attend_latents_op *op) {
@@ -39,7 +39,7 @@ static void attend_latents(const wn_step *caller, const wn_attend_latents_op *op
     if (!suits_tensor_cores(&step, op)) return wn_attend_latents_plainly(step, &made.attention);
     if (step.kind == WN_STEP_PROMPT) return wn_attend_latents_in_prompt(step, &made.attention);
     wn_make_latents(&step, &made);
-    attend_and_save(&step, &made);
+    attend_and_save(&step, &made, {});
 }
 
 static bool run_prompt_chain(wn_step step, const wn_latent_chain *chain) {
@@ -51,7 +51,8 @@ static bool run_prompt_chain(wn_step step, const wn_latent_chain *chain) {
     wn_latent_attention attention = describe(&attending, chain->attend);
     attention.narrow = true;
     wn_attend_latents_in_prompt(attending, &attention);
-    wn_project_bf16(&step, chain->out, (const uint16_t *)attention.out);
+    wn_project_bf16(&step, chain->by_group, (const uint16_t *)attention.out);
+    wn_cuda_project(&step, chain->out);
     return true;
 }
 
@@ -63,11 +64,13 @@ bool wn_cuda_latent_chain(const wn_step *caller, const wn_latent_chain *chain) {
     for (size_t i = 0; i < WN_COUNT(chain->compress); i++) {
         if (chain->compress[i]) made.compressions[i] = wn_compression_of(&step, chain->compress[i]);
     }
+    made.normed = wn_narrowed_for(&step, chain->project);
     wn_make_latents(&step, &made);
-    step.backend->ops.project(&step, chain->project);
+    wn_project_narrowed(&step, chain->project, made.normed);
     if (chain->select) wn_cuda_select_latents(&step, chain->select);
-    attend_and_save(&step, &made);
-    step.backend->ops.project(caller, chain->out);
+    wn_narrowed copy = wn_narrowed_for(&step, chain->by_group);
+    attend_and_save(&step, &made, copy);
+    wn_project_twice(&step, chain->by_group, copy, chain->out);
     return true;
 }
 

@@ -14,6 +14,9 @@ void wn_project_ahead_of(const wn_step *step, const wn_project_op *op, size_t of
 wn_narrowed wn_narrowed_for(wn_step *step, const wn_project_op *op);
 void wn_project_narrowed(const wn_step *step, const wn_project_op *op, wn_narrowed copy);
 
+/* The first has one product, which is the second's x. */
+void wn_project_twice(const wn_step *step, const wn_project_op *first, wn_narrowed copy, const wn_project_op *second);
+
 /* ---- In a prompt ---- */
 
 /* Whether whoever makes x may leave it as bf16. Never in a rehearsal, which so makes room for either way. */

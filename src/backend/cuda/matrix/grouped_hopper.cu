@@ -286,7 +286,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
 template <typename P> static bool launch(wn_cuda *cuda, wn_grouped_job job) {
     int room = (int)cuda->shared_limit - (int)sizeof(header) - (int)P::BOOK_BYTES;
     int slices = WN_MIN((room - 2 * (int)P::SLOT_BYTES) / WN_SLICE_BYTES, (int)MOST_SLICES);
-    if (slices < LEAST_SLICES || wn_registers_of(cuda, multiply_by_warpgroups<P>) <= WN_BATCH) return false;
+    if (slices < LEAST_SLICES) return false;
     layout l = {.slice_slots = (unsigned)slices, .chunks = (unsigned)slices * WN_SLICE_BYTES};
     l.chunk_slots = WN_MIN((room - l.chunks) / P::SLOT_BYTES, (unsigned)MOST_SLOTS);
     l.codebook = l.chunks + l.chunk_slots * P::SLOT_BYTES, l.header = l.codebook + P::BOOK_BYTES;
@@ -294,6 +294,11 @@ template <typename P> static bool launch(wn_cuda *cuda, wn_grouped_job job) {
     int blocks = WN_MIN(cuda->multiprocessors, job.batch_limit * (int)l.tasks);
     WN_LAUNCH(cuda, wn_grid(blocks, THREADS, l.header + sizeof(header)), multiply_by_warpgroups<P>, job, l);
     return true;
+}
+
+bool wn_has_grouped_warpgroups(wn_cuda *cuda) {
+    typedef packing<WN_Q8_0, WN_Q8_0_VALUES, sizeof(wn_block_q8_0)> any;
+    return wn_registers_of(cuda, multiply_by_warpgroups<any>) > WN_BATCH;
 }
 
 bool wn_multiply_by_warpgroups(wn_cuda *cuda, wn_grouped_job job) {

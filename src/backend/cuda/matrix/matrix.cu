@@ -20,7 +20,7 @@ void wn_cuda_matrix_open(wn_cuda *cuda, const wn_backend_options *options) {
     cuda->matrix = (wn_cuda_matrix *)calloc(1, sizeof *cuda->matrix);
     if (!cuda->matrix) return wn_backend_fail(&cuda->backend, WINNOW_ERROR_MEMORY, "out of memory");
     cuda->matrix->prompt_products = !options->precise && !wn_switched_off(options, "prompt-products");
-    cuda->matrix->warpgroups = !wn_switched_off(options, "warpgroup-products");
+    cuda->matrix->warpgroups = !wn_switched_off(options, "warpgroup-products") && wn_has_grouped_warpgroups(cuda);
     cuda->matrix->bulk_copies = cuda->architecture == 90 && !wn_switched_off(options, "bulk-copies");
     if (cuda->matrix->bulk_copies && !wn_switched_off(options, "paced-copies"))
         cuda->matrix->pace = cycles_for_256_bytes(cuda);

@@ -127,6 +127,9 @@ void wn_dense_project(const wn_step *step, const wn_matrix *stack, int count, wn
 
 /* ---- grouped.cu: many rows, sorted by expert ---- */
 
+/* Whether this build has the wgmma kernel for this GPU. */
+bool wn_has_grouped_warpgroups(wn_cuda *cuda);
+
 /* Whether the outputs are bf16. */
 bool wn_narrows_outputs(const wn_step *step, bool only_summed);
 

@@ -2,16 +2,18 @@
 #include "backend/cuda/matrix/chained.cuh"
 #include "backend/cuda/matrix/thin_rows.cuh"
 
-static void launch_narrowed(const wn_step *step, const rows_job *job) {
+static wn_rows_kernel *kernel_for(const wn_step *step, const rows_job *job) {
     const wn_thin_plan *plan = &job->plan;
     bool kits = ((const wn_cuda *)step->backend)->matrix->kits && !job->slots;
     wn_rows_kernel *kit = !kits ? NULL : plan->form == WN_THIN_WIDE ? wn_wide_kit(plan) : wn_sharing_kit(plan);
-    wn_thin_launch(step, job, kit ? kit : wn_whole_rows_kernel(plan->form));
+    return kit ? kit : wn_whole_rows_kernel(plan->form);
 }
 
-static void launch(wn_step step, rows_job job) {
-    if (job.plan.form == WN_THIN_WIDE) wn_thin_narrow(&step, &job.plan, job.x, job.narrowed);
-    launch_narrowed(&step, &job);
+static void launch(wn_step step, rows_job job, wn_narrowed copy = {}) {
+    for (int i = 0; i < WN_MAX_PRODUCTS; i++)
+        job.narrowed[i] = job.plan.parts[i].weights.format < WN_INPUT_INT8 ? copy.floats : copy.codes;
+    if (job.plan.form == WN_THIN_WIDE && !copy.columns) wn_thin_narrow(&step, &job.plan, job.x, job.narrowed);
+    wn_thin_launch(&step, &job, kernel_for(&step, &job));
 }
 
 static rows_job projection(const wn_step *step, const wn_project_op *op, bool precise) {
@@ -52,17 +54,27 @@ void wn_project_ahead_of(const wn_step *step, const wn_project_op *op, size_t of
 
 wn_narrowed wn_narrowed_for(wn_step *step, const wn_project_op *op) {
     wn_thin_plan plan = projection(step, op, false).plan;
-    wn_input_format format = plan.parts[0].weights.format;
-    bool plain = op->count == 1 && plan.layers == 1 && plan.cols == plan.pieces * WN_INPUT_PIECE;
-    bool several = plan.form == WN_THIN_GENERAL || plan.form == WN_THIN_WIDE;
-    return several && plain && format >= WN_INPUT_INT8 ? wn_take_narrowed(step, &plan, format) : wn_narrowed{};
+    return wn_take_narrowed(step, &plan);
 }
 
 void wn_project_narrowed(const wn_step *step, const wn_project_op *op, wn_narrowed copy) {
-    if (!copy.pieces) return wn_thin_project(step, op);
-    rows_job job = projection(step, op, false);
-    job.narrowed[0] = copy.start;
-    launch_narrowed(step, &job);
+    launch(*step, projection(step, op, false), copy);
+}
+
+/* Only the wide form has the code, and each of its blocks must have whole lines of outputs. */
+static bool can_narrow_outputs(const wn_thin_plan *plan) {
+    const wn_thin_part *part = plan->parts;
+    return plan->form == WN_THIN_WIDE && part->bundles % LINE_BUNDLES == 0 && !part->longer &&
+           part->weights.matrix.rows % WN_GROUP == 0;
+}
+
+void wn_project_twice(const wn_step *caller, const wn_project_op *first, wn_narrowed copy,
+                      const wn_project_op *second) {
+    wn_step step = *caller;
+    rows_job job = projection(&step, first, false);
+    if (can_narrow_outputs(&job.plan)) job.onward = wn_narrowed_for(&step, second);
+    launch(step, job, copy);
+    wn_project_narrowed(&step, second, job.onward);
 }
 
 /* A `route` is optional. Its router rides with gate and up, and its choice with down. */

@@ -17,9 +17,9 @@
  *     wn_eight input(job, S, columns)            those, or the ones so many columns further on
  *     P narrowed(job, block, member)             where inputs are that were narrowed; only a job with PAIRS has one
  *     void look_ahead(job)                       likewise: for the fetching warp, once it has asked for all weights
- *     unsigned results(job, block)               how many threads' work there is at the end
- *     T fetch(job, block, result)                loads what `finish` needs, while other warps still multiply
- *     void finish(job, block, T)                 reads wn_thin_sum and writes the result */
+ *     unsigned results<KIT>(job, block)          how many threads' work there is at the end
+ *     T fetch<KIT>(job, block, result)           loads what `finish` needs, while other warps still multiply
+ *     void finish<KIT>(job, block, T)            reads wn_thin_sum and writes the result */
 #ifndef WN_BACKEND_CUDA_MATRIX_THIN_CUH
 #define WN_BACKEND_CUDA_MATRIX_THIN_CUH
 
@@ -112,7 +112,11 @@ template <typename JOB> WN_DEVICE void start_codebooks(const JOB *job, const wn_
                           WN_WORKER_THREADS);
 }
 
-template <typename> WN_DEVICE void begin(void); /* so that C++17 takes the jobs' for templates */
+/* So that C++17 takes the jobs' for templates. */
+template <typename> WN_DEVICE void begin(void);
+template <typename> WN_DEVICE void results(void);
+template <typename> WN_DEVICE void fetch(void);
+template <typename> WN_DEVICE void finish(void);
 
 template <typename KIT, typename JOB> WN_DEVICE void run_block(const JOB &job) {
     constexpr wn_thin_form FORM = KIT::FORM;
@@ -149,7 +153,7 @@ template <typename KIT, typename JOB> WN_DEVICE void run_block(const JOB &job) {
     /* The last warps are the likeliest to be idle by now. */
     __syncwarp();
     block = kept;
-    unsigned all = results(&job, &block), first = (WN_THIN_WORKERS - threadIdx.x / WN_WARP) * WN_WARP;
+    unsigned all = results<KIT>(&job, &block), first = (WN_THIN_WORKERS - threadIdx.x / WN_WARP) * WN_WARP;
     if (first >= all) {
         asm volatile("barrier.arrive 2, %0;" ::"n"((int)WN_THIN_THREADS) : "memory");
         return;
@@ -157,9 +161,9 @@ template <typename KIT, typename JOB> WN_DEVICE void run_block(const JOB &job) {
     wn_await_inputs();
 #pragma unroll 1
     for (; first < all; first += WN_THIN_THREADS) {
-        auto fetched = fetch(&job, &block, first + threadIdx.x % WN_WARP);
+        auto fetched = fetch<KIT>(&job, &block, first + threadIdx.x % WN_WARP);
         if (first < WN_THIN_THREADS) asm volatile("barrier.sync 2, %0;" ::"n"((int)WN_THIN_THREADS) : "memory");
-        finish(&job, &block, fetched);
+        finish<KIT>(&job, &block, fetched);
     }
 }
 

@@ -70,7 +70,7 @@ WN_DEVICE wn_eight input(const down_job *job, down_source source, int further) {
             wn_times4(wn_add_share(values.high, share, y.high), gains.high)};
 }
 
-WN_DEVICE unsigned results(const down_job *, const wn_thin_block *block) {
+template <typename> WN_DEVICE unsigned results(const down_job *, const wn_thin_block *block) {
     return wn_thin_results(block);
 }
 
@@ -79,7 +79,7 @@ struct down_output {
     unsigned index;
 };
 
-WN_DEVICE down_output fetch(const down_job *job, const wn_thin_block *block, unsigned result) {
+template <typename> WN_DEVICE down_output fetch(const down_job *job, const wn_thin_block *block, unsigned result) {
     const wn_hyper *hyper = &job->hyper;
     wn_thin_result at = wn_thin_result_at(block, result);
     int output = (block->first_bundle + at.bundle) * WN_TILE_ROWS + at.row;
@@ -90,7 +90,7 @@ WN_DEVICE down_output fetch(const down_job *job, const wn_thin_block *block, uns
     return {wn_thin_sums_at(block, at), stream * wn_hyper_low_stride(hyper) + block->part * hyper->low + output};
 }
 
-WN_DEVICE void finish(const down_job *job, const wn_thin_block *block, down_output output) {
+template <typename> WN_DEVICE void finish(const down_job *job, const wn_thin_block *block, down_output output) {
     if (output.sums) job->partial[output.index] = wn_thin_sum(block, output.sums);
 }
 
@@ -152,7 +152,7 @@ WN_DEVICE wn_eight input(const up_job *job, up_source source, int further) {
 }
 
 /* A warp finishes a bundle for a member: lane 8s + c takes column c of streams s and s + 4. */
-WN_DEVICE unsigned results(const up_job *, const wn_thin_block *block) {
+template <typename> WN_DEVICE unsigned results(const up_job *, const wn_thin_block *block) {
     return block->bundles * WN_WARP << block->team_shift;
 }
 
@@ -166,7 +166,7 @@ WN_DEVICE int lane_stream(int i) {
     return threadIdx.x % WN_WARP / WN_TILE_ROWS + 4 * i;
 }
 
-WN_DEVICE up_output fetch(const up_job *job, const wn_thin_block *block, unsigned result) {
+template <typename> WN_DEVICE up_output fetch(const up_job *job, const wn_thin_block *block, unsigned result) {
     const wn_hyper *hyper = &job->hyper;
     wn_thin_result at = wn_thin_result_at(block, result / WN_WARP * WN_TILE_ROWS + result % WN_TILE_ROWS);
     if (at.bundle >= block->bundles || at.member >= block->members) return {};
@@ -181,7 +181,7 @@ WN_DEVICE up_output fetch(const up_job *job, const wn_thin_block *block, unsigne
     return own;
 }
 
-WN_DEVICE void finish(const up_job *job, const wn_thin_block *block, up_output own) {
+template <typename> WN_DEVICE void finish(const up_job *job, const wn_thin_block *block, up_output own) {
     const wn_hyper *hyper = &job->hyper;
     if (!own.sums) return;
     float mixed = 0;

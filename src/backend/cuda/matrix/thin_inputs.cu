@@ -1,12 +1,12 @@
 /* Narrowing once for all the blocks of a thin product, which prepare meanwhile. */
 #include "backend/cuda/matrix/thin_inputs.cuh"
 
-enum { WARPS = 4, FORMATS = WN_INPUT_ZIPPED + 1 };
+enum { WARPS = 4, INT8_FORMATS = WN_INPUT_ZIPPED - WN_INPUT_INT8 + 1 };
 
 struct narrowing {
     const float *x;
     unsigned cols, pieces;
-    wn_narrowed copies[FORMATS];
+    wn_narrowed copies[INT8_FORMATS]; /* the first has the floats */
 };
 
 /* A warp for each piece, layer and row. A block has few enough registers to fit beside the wide kernel's. */
@@ -16,30 +16,47 @@ static __global__ void __launch_bounds__(WARPS *WN_WARP, 12) narrow_inputs(const
     wn_kernel_begin_releasing();
     if (piece >= job.pieces) return;
     wn_eight values = column < job.cols ? wn_load8(job.x + input * job.cols + column) : wn_eight{};
-    if (uint8_t *floats = job.copies[WN_INPUT_BF16].start)
-        wn_store_inputs<false, 1, 1>(WN_INPUT_BF16, floats + 2 * (input * job.pieces * WN_INPUT_PIECE + column), 0,
-                                     &values);
-#pragma unroll
-    for (int i = WN_INPUT_INT8; i < FORMATS; i++) {
+    WN_EACH(i, INT8_FORMATS) {
         wn_narrowed copy = job.copies[i];
-        copy.format = (wn_input_format)i;
-        if (copy.start) wn_store_narrowed(copy, row, layer, column, values);
+        copy.format = (wn_input_format)(WN_INPUT_INT8 + i);
+        if (i) copy.floats = NULL;
+        wn_store_narrowed(copy, row, layer * job.pieces * WN_INPUT_PIECE + column, values);
     }
 }
 
-/* Rows take no more room together than apart. */
-wn_narrowed wn_take_narrowed(wn_step *step, const wn_thin_plan *plan, wn_input_format format) {
-    size_t bytes = (size_t)WN_ROUND_UP(plan->rows, WN_TEAM) * plan->layers * wn_input_bytes(format, plan->pieces);
-    return {(uint8_t *)wn_scratch_take(step, bytes), format, (unsigned)wn_rows_together(plan->form, format),
-            (unsigned)plan->layers, (unsigned)plan->pieces};
+/* A bit for each. */
+static unsigned formats_of(const wn_thin_plan *plan) {
+    unsigned formats = 0;
+    for (const wn_thin_part &part : plan->parts) formats |= (part.weights.matrix.rows > 0) << part.weights.format;
+    return formats;
+}
+
+/* In those of the `formats` that are this one of int8, or bf16. Rows take no more room together than apart. */
+static wn_narrowed take_copy(wn_step *step, const wn_thin_plan *plan, unsigned formats, wn_input_format int8) {
+    auto take = [&](wn_input_format format) {
+        size_t bytes = (size_t)WN_ROUND_UP(plan->rows, WN_TEAM) * plan->layers * wn_input_bytes(format, plan->pieces);
+        return formats >> format & 1 ? (uint8_t *)wn_scratch_take(step, bytes) : NULL;
+    };
+    return {take(int8), take(WN_INPUT_BF16), int8, (unsigned)wn_rows_together(plan->form, int8),
+            (unsigned)(plan->layers * plan->pieces * WN_INPUT_PIECE)};
+}
+
+wn_narrowed wn_take_narrowed(wn_step *step, const wn_thin_plan *plan) {
+    unsigned formats = formats_of(plan), int8s = formats & ~(1 << WN_INPUT_BF16);
+    bool form_suits = plan->form == WN_THIN_WIDE || (plan->form == WN_THIN_GENERAL && int8s == formats);
+    if (!form_suits || __builtin_popcount(int8s) != 1 || plan->cols != plan->pieces * WN_INPUT_PIECE) return {};
+    return take_copy(step, plan, formats, (wn_input_format)__builtin_ctz(int8s));
 }
 
 void wn_thin_narrow(wn_step *step, const wn_thin_plan *plan, const float *x, const uint8_t *copies[WN_MAX_PRODUCTS]) {
     narrowing job = {x, (unsigned)plan->cols, (unsigned)plan->pieces};
-    for (int part = 0; part < WN_MAX_PRODUCTS && plan->parts[part].weights.matrix.rows; part++) {
-        wn_input_format format = plan->parts[part].weights.format;
-        if (!job.copies[format].pieces) job.copies[format] = wn_take_narrowed(step, plan, format);
-        copies[part] = job.copies[format].start;
+    for (int i = 0; i < INT8_FORMATS; i++) {
+        unsigned formats = formats_of(plan) & ~((i > 0) << WN_INPUT_BF16);
+        job.copies[i] = take_copy(step, plan, formats, (wn_input_format)(WN_INPUT_INT8 + i));
+    }
+    for (int part = 0; part < WN_MAX_PRODUCTS; part++) {
+        int int8 = plan->parts[part].weights.format - WN_INPUT_INT8;
+        copies[part] = int8 < 0 ? job.copies[0].floats : job.copies[int8].codes;
     }
     if (wn_step_proceed(step))
         WN_LAUNCH(wn_cuda_of(step->backend),

@@ -94,25 +94,38 @@ WN_DEVICE wn_eight wn_load8(const float *from) {
     return {wn_load4(from), wn_load4(from + 4)};
 }
 
-/* A copy of x in one of the int8 formats. It has, for each run of rows that lie together, each layer's inputs. */
+/* From a warp whose lanes have N adjacent values each, to one whose lanes have eight. Further lanes repeat the first.
+ */
+template <int N> WN_DEVICE wn_eight wn_gather_eight(const float own[N]) {
+    float all[8];
+    WN_EACH(i, 8) all[i] = __shfl_sync(WN_ALL_LANES, own[i % N], (8 * wn_lane() + i) / N);
+    return {{all[0], all[1], all[2], all[3]}, {all[4], all[5], all[6], all[7]}};
+}
+
+/* A copy of x: in one of the int8 formats, run after run of rows that lie together; in bf16; both; or, all zeros, none.
+ */
 struct wn_narrowed {
-    uint8_t *start; /* NULL if there is none */
+    uint8_t *codes, *floats;
     wn_input_format format;
-    unsigned together, layers, pieces;
+    unsigned together;
+    unsigned columns; /* of a row, which has each layer's in whole pieces */
 };
 
 /* For a whole warp, of which each four lanes have a group's eights. */
-WN_DEVICE void wn_store_narrowed(const wn_narrowed &copy, unsigned row, unsigned layer, unsigned column,
-                                 wn_eight values) {
-    unsigned member = row & (copy.together - 1), run = (copy.together > 1 ? row / WN_TEAM : row) * copy.layers + layer;
-    uint8_t *group = copy.start + wn_group_place(WN_INPUT_INT8, copy.together,
-                                                 (run * copy.pieces * WN_INPUT_PIECE + column) / WN_GROUP);
+WN_DEVICE void wn_store_narrowed(const wn_narrowed &copy, unsigned row, unsigned column, wn_eight values) {
+    if (copy.floats)
+        wn_store_inputs<false, 1, 1>(WN_INPUT_BF16, copy.floats + 2 * (row * copy.columns + column), 0, &values);
+    if (!copy.codes) return;
+    unsigned member = row & (copy.together - 1), run = copy.together > 1 ? row / WN_TEAM : row;
+    uint8_t *group =
+        copy.codes + wn_group_place(WN_INPUT_INT8, copy.together, (run * copy.columns + column) / WN_GROUP);
     wn_store_member(copy.format, group + member * WN_GROUP + wn_lane_offset(copy.format),
                     (float *)(group + copy.together * WN_GROUP) + member, copy.together, values);
 }
 
-/* Takes scratch for a copy, or in the same way for one in bf16. */
-wn_narrowed wn_take_narrowed(wn_step *step, const wn_thin_plan *plan, wn_input_format format);
+/* Takes scratch for a copy that serves every part of the plan. There is none if they need several int8 formats, or no
+ * int8, or if the form or a row's length does not suit. */
+wn_narrowed wn_take_narrowed(wn_step *step, const wn_thin_plan *plan);
 
 /* Narrows x into scratch, laid out as a block's inputs are, and gives each part's copy. Parts of the same format share
  * one. */

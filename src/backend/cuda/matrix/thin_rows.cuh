@@ -36,6 +36,7 @@ struct rows_job {
     const uint8_t *narrowed[WN_MAX_PRODUCTS]; /* x in each part's format: for the wide form, and maybe the general */
     wn_thin_plan plan;                        /* if paired, the first two parts give one output, silu(first) * second */
     wn_router router;                         /* for the plan's extra blocks */
+    wn_narrowed onward; /* optional, in the wide form: a copy of the output, for the next product */
 };
 
 /* ---- Experts ---- */
@@ -137,17 +138,27 @@ WN_DEVICE void look_ahead(const rows_job *job) {
     }
 }
 
-/* The link is quick only for whole lines. So with an echo, a warp has an aligned line of one member's outputs. */
+/* The link is quick only for whole lines, and narrowing takes whole groups. For either, a warp has an aligned line of
+ * one member's outputs. */
 enum { LINE_BUNDLES = WN_WARP / WN_TILE_ROWS };
 
-WN_DEVICE unsigned results(const rows_job *job, const wn_thin_block *block) {
-    if (!job->echo) return wn_thin_results(block);
+template <typename KIT> WN_DEVICE bool narrows(const rows_job *job) {
+    return KIT::FORM == WN_THIN_WIDE && job->onward.codes;
+}
+
+template <typename KIT> WN_DEVICE bool by_lines(const rows_job *job) {
+    return job->echo || narrows<KIT>(job);
+}
+
+template <typename KIT> WN_DEVICE unsigned results(const rows_job *job, const wn_thin_block *block) {
+    if (!by_lines<KIT>(job)) return wn_thin_results(block);
     return WN_CEIL_DIV(block->first_bundle % LINE_BUNDLES + block->bundles, LINE_BUNDLES) * WN_WARP
            << block->team_shift;
 }
 
+template <typename KIT>
 WN_DEVICE wn_thin_result result_at(const rows_job *job, const wn_thin_block *block, unsigned result) {
-    if (!job->echo) return wn_thin_result_at(block, result);
+    if (!by_lines<KIT>(job)) return wn_thin_result_at(block, result);
     wn_thin_result line = wn_thin_result_at(block, result / LINE_BUNDLES);
     return {line.bundle * LINE_BUNDLES + result % WN_WARP / WN_TILE_ROWS - block->first_bundle % LINE_BUNDLES,
             line.member, result % WN_TILE_ROWS};
@@ -157,26 +168,32 @@ struct rows_output {
     float *place; /* NULL if the thread has none */
     unsigned sums;
     float before, valve;
+    unsigned row, column; /* of the copy */
 };
 
-WN_DEVICE rows_output fetch(const rows_job *job, const wn_thin_block *block, unsigned result) {
-    wn_thin_result at = result_at(job, block, result);
+template <typename KIT> WN_DEVICE rows_output fetch(const rows_job *job, const wn_thin_block *block, unsigned result) {
+    wn_thin_result at = result_at<KIT>(job, block, result);
     unsigned outputs = job->plan.parts[block->part].weights.matrix.rows;
     unsigned output = (block->first_bundle + at.bundle) * WN_TILE_ROWS + at.row;
     if (at.bundle >= block->bundles || at.member >= block->members || output >= outputs) return {};
     unsigned row = rows_of(job, block, at.member).x;
     float *place = job->out[block->part] + (size_t)(row * job->plan.layers + block->layer) * outputs + output;
-    return {place, wn_thin_sums_at(block, at), job->accumulate ? *place : 0,
-            job->valve ? wn_sigmoid(job->valve[row]) : 1};
+    return {place,
+            wn_thin_sums_at(block, at),
+            job->accumulate ? *place : 0,
+            job->valve ? wn_sigmoid(job->valve[row]) : 1,
+            row,
+            block->layer * outputs + output / WN_GROUP * WN_GROUP + wn_lane() % 4 * 8};
 }
 
-WN_DEVICE void finish(const rows_job *job, const wn_thin_block *block, rows_output output) {
+template <typename KIT> WN_DEVICE void finish(const rows_job *job, const wn_thin_block *block, rows_output output) {
     if (!output.place) return;
     float sum = wn_thin_sum(block, output.sums);
     if (block->bundle > 1) sum = wn_gated(sum, wn_thin_sum(block, output.sums + wn_thin_tile_sums(block)), job->limit);
     sum = fmaf(output.valve, sum, output.before);
     __stwb(output.place, sum);
     if (job->echo) __stwb((float *)((uintptr_t)output.place + job->echo), sum);
+    if (narrows<KIT>(job)) wn_store_narrowed(job->onward, output.row, output.column, wn_gather_eight<1>(&sum));
 }
 
 /* ---- Its kernels, each group in a file of its own so that they compile side by side ---- */
