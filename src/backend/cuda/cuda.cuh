@@ -29,7 +29,7 @@ struct wn_cuda {
     bool tiled_latents, warpgroup_latents;
     struct wn_cuda_matrix *matrix;
     struct wn_cuda_link *link;
-    bool over_half; /* the last launch took wn_over_half_shared */
+    bool over_half; /* the last launch took wn_over_half_shared, and left room beside it */
 };
 
 /* Also makes the back end's GPU the calling thread's. */
@@ -55,6 +55,7 @@ template <typename T> static inline T *wn_as(wn_ref ref) {
 struct wn_grid {
     dim3 blocks, threads;
     size_t shared_bytes;
+    bool whole = false; /* a block leaves no room on its multiprocessor */
     wn_grid(dim3 blocks_, dim3 threads_, size_t shared_bytes_ = 0)
         : blocks(blocks_), threads(threads_), shared_bytes(shared_bytes_) {
     }
@@ -63,7 +64,7 @@ struct wn_grid {
 /* A multiprocessor has room for a block each of two kernels that follow one another. Left to itself, the GPU puts two
  * blocks of one kernel on some, and those then take twice as long. So every other such kernel asks for more than half
  * of the shared memory and has a block on each multiprocessor, which leaves the ones between them one place on each
- * too. */
+ * too. So does one after a whole kernel, or it would crowd onto those that are free first. */
 static inline size_t wn_over_half_shared(const wn_cuda *cuda) {
     return (cuda->shared_limit + 1024) / 2; /* the system keeps 1 KB for each block */
 }

@@ -64,7 +64,7 @@ void wn_cuda_launch(wn_cuda *cuda, wn_grid grid, const char *name, const void *k
     if (cuda->backend.failure.status != WINNOW_OK || !grid.blocks.x || !grid.blocks.y || !grid.blocks.z) return;
     if (!wn_cuda_check(cuda, allow_shared_memory(kernel, grid.shared_bytes), name)) return;
     if (cuda->recording && cuda->steady_carveout && !wn_cuda_check(cuda, prefer_shared_memory(kernel), name)) return;
-    cuda->over_half = grid.shared_bytes >= wn_over_half_shared(cuda);
+    cuda->over_half = !grid.whole && grid.shared_bytes >= wn_over_half_shared(cuda);
     cudaLaunchAttribute early = {};
     early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     early.val.programmaticStreamSerializationAllowed = 1;

@@ -253,15 +253,25 @@ bool wn_experts_go_solo(const wn_step *step, const wn_experts_op *op) {
            suits(cuda, &op->gate, true) && suits(cuda, &op->down, false);
 }
 
-/* The shared memory that the gate's launch takes from the down's, beside which it runs. Where it is its turn to have
- * more than half, it asks for a slot for each warp, beside the inputs of a full team and a lone member. */
-static int borrowed_bytes(const wn_cuda *cuda, const wn_experts_op *op, int blocks) {
+/* What each launch has beyond the usual shared memory. */
+struct sharing {
+    int gate, down;
+    bool whole; /* each has all, and so they do not run side by side */
+};
+
+/* The gate wants a slot for each warp, beside the inputs of a full team and a lone member. Where it is its turn to have
+ * more than half, it takes that from the down. If the down has too little to lend, several rows gain more from busy
+ * warps than from an early start. */
+static sharing share_memory(const wn_step *step, const wn_experts_op *op, int blocks) {
+    const wn_cuda *cuda = (const wn_cuda *)step->backend;
     wn_solo_job gate = shape_job(cuda, &op->gate, true), down = shape_job(cuda, &op->down, false);
-    if (wn_alternate(cuda, wn_grid(blocks, 0)).shared_bytes == 0 || wn_usual_shared(cuda) == wn_most_shared(cuda))
-        return 0;
-    int wanted = bytes_for(&gate, op->gate.type, WN_TEAM + 1, warps_for(op->gate.type, groups_of(op->gate.type)));
+    int rest = wn_most_shared(cuda) - wn_usual_shared(cuda), warps = warps_for(op->gate.type, groups_of(op->gate.type));
+    int wanted = bytes_for(&gate, op->gate.type, WN_TEAM + 1, warps) - gate.slots_end;
     int spare = down.slots_end - bytes_for(&down, op->down.type, 2 * WN_TEAM, LENDER_SLOTS);
-    return WN_MAX(WN_MIN(wanted - (int)gate.slots_end, spare), 0) / 128 * 128;
+    if (!rest) return {};
+    if (step->rows > 1 && wanted > WN_MAX(spare, 0)) return {rest / 16 * 16, rest / 16 * 16, true};
+    int lent = wn_alternate(cuda, wn_grid(blocks, 0)).shared_bytes ? WN_MAX(WN_MIN(wanted, spare), 0) / 128 * 128 : 0;
+    return {lent, -lent};
 }
 
 /* Turns are spread over about the time of a tile, which is longest with a codebook. The down's blocks start beside the
@@ -274,14 +284,14 @@ static void set_pace(wn_solo_job *job, const wn_cuda *cuda, const wn_experts_op 
         job->delay_cycles = (unsigned)(byte_cycles * (2 * op->gate.rows * op->gate.row_bytes / job->line.tiles));
 }
 
-static void launch(const wn_step *step, const wn_experts_op *op, bool paired, int blocks, int more_bytes,
+static void launch(const wn_step *step, const wn_experts_op *op, bool paired, int blocks, sharing shared,
                    const float *x, float *out) {
     const wn_weight *weight = paired ? &op->gate : &op->down;
     int block_groups = 1 << wn_matrix_of(step, weight).block_shift;
     if (!wn_step_proceed(step)) return;
     wn_cuda *cuda = wn_cuda_of(step->backend);
     wn_solo_job job = shape_job(cuda, weight, paired);
-    job.slots_end += more_bytes;
+    job.slots_end += paired ? shared.gate : shared.down;
     job.line.choices = wn_as<int32_t>(op->choices), job.line.slots = wn_as<wn_expert_slot>(op->slots);
     job.line.count = step->rows * op->used, job.line.experts = op->experts;
     job.line.per_block = UINT32_MAX / blocks + 1;
@@ -291,8 +301,9 @@ static void launch(const wn_step *step, const wn_experts_op *op, bool paired, in
     job.all_rows = paired && step->rows <= WN_TEAM ? step->rows : 0;
     job.eager_warps = paired && !job.all_rows ? EAGER_BYTES / job.tile_bytes : warps;
     job.few_tiles = job.all_rows ? 2 * warps : 0;
-    if (step->rows <= WN_TEAM) set_pace(&job, cuda, op);
+    if (step->rows <= WN_TEAM && !shared.whole) set_pace(&job, cuda, op);
     wn_grid grid(blocks, warps * WN_WARP, job.slots_end + OVERSHOOT);
+    grid.whole = shared.whole;
     wn_launch(cuda, wn_alternate(cuda, grid), "solo_experts", kernel_for(weight->type), job);
 }
 
@@ -300,9 +311,9 @@ static void run_experts(wn_step step, const wn_experts_op *op) {
     float *hidden = (float *)wn_scratch_take(&step, (size_t)step.rows * op->used * op->gate.rows * sizeof(float));
     const wn_cuda *cuda = (const wn_cuda *)step.backend;
     int blocks = WN_MAX(WN_ROUND_UP(step.rows * op->used, cuda->multiprocessors), 2);
-    int borrowed = borrowed_bytes(cuda, op, blocks);
-    launch(&step, op, true, blocks, borrowed, wn_as<float>(op->x), hidden);
-    launch(&step, op, false, blocks, -borrowed, hidden, wn_as<float>(op->out));
+    sharing shared = share_memory(&step, op, blocks);
+    launch(&step, op, true, blocks, shared, wn_as<float>(op->x), hidden);
+    launch(&step, op, false, blocks, shared, hidden, wn_as<float>(op->out));
 }
 
 void wn_solo_experts(const wn_step *step, const wn_experts_op *op) {

@@ -206,7 +206,8 @@ template <typename JOB> static void wn_thin_launch(const wn_step *step, const JO
     if (!wn_step_proceed(step)) return;
     wn_cuda *cuda = wn_cuda_of(step->backend);
     wn_grid grid(plan->grid, WN_THIN_THREADS, plan->shared_bytes);
-    wn_launch(cuda, plan->form == WN_THIN_WIDE ? grid : wn_alternate(cuda, grid), "thin_product", kernel, *job);
+    grid.whole = plan->form == WN_THIN_WIDE;
+    wn_launch(cuda, grid.whole ? grid : wn_alternate(cuda, grid), "thin_product", kernel, *job);
 }
 
 #endif
