@@ -94,7 +94,7 @@ WN_DEVICE void write_block_keys(wn_rows rows, const wn_history &history, const w
     if (starts_run ? last < wn_run_end(rows, row) : last == row && at.behind >= index.block)
         write_block_key(rows, last, history, prep, index);
     for (int strip = 0; starts_run && strip < wn_history_strips(history); strip++)
-        wn_save_strip(history, rows, row, strip);
+        wn_save_strip(history, rows, row, strip, [] {});
     wn_await_inputs();
 }
 
@@ -110,9 +110,14 @@ WN_DEVICE void extend_index(wn_rows rows, const index_job &job) {
         for (int row = last - (at.position + 1) % block; row >= first; row -= block)
             write_block_key(rows, row, job.history, job.prep, job.index);
     }
-    __syncthreads();
+    bool met = false;
+    auto meet = [&] {
+        if (!met) wn_meet<WARPS * WN_WARP>();
+        met = true;
+    };
     for (int strip = wn_warp(); strip < wn_history_strips(job.history); strip += WARPS)
-        wn_save_strip(job.history, rows, first, strip);
+        wn_save_strip(job.history, rows, first, strip, meet);
+    meet();
     wn_await_inputs();
 }
 

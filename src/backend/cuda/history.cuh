@@ -39,36 +39,52 @@ WN_INLINE int wn_history_strips(const wn_history &history) {
 }
 
 /* For adjacent rows from `first` on, of which each lane has one's `save`. Each input is read once for all of them. The
- * oldest move first, so a row that saves over its own state loses nothing unread. */
-WN_DEVICE void wn_save_channels(const wn_history &history, wn_rows rows, int first, wn_address save, int channel) {
+ * oldest move first, so a row that saves over its own state loses nothing unread. A lone warp is slow, so the first
+ * batch's addresses are worked out before the wait. */
+template <typename LOADED>
+WN_DEVICE void wn_save_channels(const wn_history &history, wn_rows rows, int first, wn_address save, int channel,
+                                LOADED loaded) {
     enum { BATCH = 6 };
     unsigned saving = __ballot_sync(WN_ALL_LANES, save != 0);
-    int last = 31 - __clz(saving);
+    int last = 31 - __clz(saving), own = min(channel, history.width - 4);
+    ptrdiff_t pitch = history.width * (ptrdiff_t)sizeof(float);
     wn_row at = rows.table[first + last];
-    wn_kernel_begin();
+#pragma unroll 1
     for (int input = __ffs(saving) - history.depth; input <= last; input += BATCH) {
-        float4 values[BATCH];
+        const float *from[BATCH];
+        int place = history.depth - 1 - (wn_lane() - input); /* of the batch's first, in the lane's row's history */
+        unsigned wanted = 0;
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
-            if (input + i <= last && channel < history.width)
-                values[i] = wn_load4(wn_history_row(history, at, first + last, last - input - i) + channel);
+            from[i] = wn_history_row(history, at, first + last, max(last - input - i, 0)) + own;
+            wanted |= ((unsigned)(place + i) < (unsigned)history.depth) << i;
         }
+        wn_address start = save + history.offset + place * pitch;
+        float4 values[BATCH];
+#pragma unroll 1
         for (unsigned lanes = saving; lanes; lanes &= lanes - 1) {
-            int lane = __ffs(lanes) - 1;
-            float *to = (float *)wn_pointer(__shfl_sync(WN_ALL_LANES, save, lane) + history.offset) + channel;
+            wn_address to = wn_from_lane(start, __ffs(lanes) - 1) + own * sizeof(float);
+            unsigned stored = wn_from_lane(wanted, __ffs(lanes) - 1) * (channel == own);
+            if (lanes == saving) {
+                wn_kernel_begin();
 #pragma unroll
-            for (int i = 0; i < BATCH; i++) {
-                unsigned place = history.depth - 1 - (lane - input - i);
-                if (place < (unsigned)history.depth && channel < history.width)
-                    wn_store4(to + place * history.width, values[i]);
+                for (int i = 0; i < BATCH; i++) values[i] = __ldcg((const float4 *)from[i]);
+                loaded();
+            }
+#pragma unroll
+            for (int i = 0; i < BATCH; i++, to += pitch) {
+                asm("" : "+l"(to)); /* or each address is worked out anew, behind its predicate */
+                if (stored >> i & 1) __stwb((float4 *)wn_pointer(to), values[i]);
             }
         }
     }
 }
 
-/* A whole warp writes one strip wherever a row of the run that starts at `first` saves, in the rows' order. Nobody
- * else may still be reading that strip from the run's state. It waits for the kernel's inputs when it needs them. */
-WN_DEVICE void wn_save_strip(const wn_history &history, wn_rows rows, int first, int strip) {
+/* A whole warp writes one strip wherever a row of the run that starts at `first` saves, in the rows' order. It waits
+ * for the kernel's inputs when it needs them, and calls `loaded` before it stores. By then, nobody else may still be
+ * reading that strip from the run's state. */
+template <typename LOADED>
+WN_DEVICE void wn_save_strip(const wn_history &history, wn_rows rows, int first, int strip, LOADED loaded) {
     enum { BATCH = 8 }; /* entries that a lane has in flight: a prompt has thousands to look through */
     int end = wn_run_end(rows, first), channel = strip * WN_HISTORY_STRIP + 4 * wn_lane();
     for (int start = first; start < end; start += BATCH * WN_WARP) {
@@ -80,7 +96,7 @@ WN_DEVICE void wn_save_strip(const wn_history &history, wn_rows rows, int first,
         }
         for (unsigned turns = __reduce_or_sync(WN_ALL_LANES, saving); turns; turns &= turns - 1) {
             int base = start + (__ffs(turns) - 1) * WN_WARP, row = base + wn_lane();
-            wn_save_channels(history, rows, base, row < end ? rows.table[row].save : 0, channel);
+            wn_save_channels(history, rows, base, row < end ? rows.table[row].save : 0, channel, loaded);
         }
     }
 }
@@ -89,7 +105,7 @@ WN_DEVICE void wn_save_strip(const wn_history &history, wn_rows rows, int first,
 WN_DEVICE void wn_save_history(const wn_history &history, wn_rows rows, int runs, int job) {
     int first = job / wn_history_strips(history);
     if (first < runs && rows.table[first].behind == 0)
-        wn_save_strip(history, rows, first, job % wn_history_strips(history));
+        wn_save_strip(history, rows, first, job % wn_history_strips(history), [] {});
     wn_kernel_begin();
 }
 
