@@ -11,6 +11,7 @@ void wn_run_delta_chain(const wn_step *step, const wn_delta_chain *chain) {
 void wn_run_cell_chain(const wn_step *step, const wn_cell_chain *chain) {
     const wn_backend *backend = step->backend;
     if (backend->chains.cells && backend->chains.cells(step, chain)) return;
+    backend->ops.project(step, chain->in);
     backend->ops.append_kv(step, chain->append_kv);
     if (chain->append_index) backend->ops.append_index(step, chain->append_index);
     if (chain->select) backend->ops.select_blocks(step, chain->select);

@@ -15,9 +15,10 @@ typedef struct wn_delta_chain {
     const wn_project_op *out;
 } wn_delta_chain;
 
-/* In this order. All but the first may be NULL. Neither append reads what the other writes. `out` comes with `attend`,
- * and has its result for its x. */
+/* In this order. All but the first two may be NULL. Neither append reads what the other writes. `out` comes with
+ * `attend`, and has its result for its x. */
 typedef struct wn_cell_chain {
+    const wn_project_op *in;
     const wn_append_kv_op *append_kv;
     const wn_append_index_op *append_index;
     const wn_select_blocks_op *select;

@@ -231,6 +231,7 @@ static bool run_prompt_chain(const wn_step *step, const wn_cell_chain *chain) {
 bool wn_cuda_cell_chain(const wn_step *caller, const wn_cell_chain *chain) {
     if (caller->kind == WN_STEP_PROMPT) return run_prompt_chain(caller, chain);
     wn_step step = *caller;
+    wn_project_ahead_of(&step, chain->in, 0, 0, chain->attend ? chain->out : NULL);
     wn_attention attention = chain->attend ? describe(&step, chain->attend) : wn_attention{};
     bool prepares = false;
     __half *prepared = chain->attend ? take_prepared(&step, &attention, &prepares) : NULL;

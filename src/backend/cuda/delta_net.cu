@@ -362,7 +362,8 @@ bool wn_cuda_delta_chain(const wn_step *caller, const wn_delta_chain *chain) {
     wn_step step = *caller;
     wn_delta delta = describe(&step, chain->net);
     if (step.kind == WN_STEP_PROMPT) return run_prompt_chain(&step, chain, delta);
-    wn_project_ahead_of(&step, chain->in, delta.matrix, sizeof(float) * delta.value_heads * delta.dim * delta.dim);
+    wn_project_ahead_of(&step, chain->in, delta.matrix, sizeof(float) * delta.value_heads * delta.dim * delta.dim,
+                        chain->out);
     wn_narrowed copy = wn_narrowed_for(&step, chain->out);
     run_rows(&step, &delta, copy);
     wn_project_narrowed(&step, chain->out, copy);

@@ -93,15 +93,14 @@ static void attention(const flow *f, wn_step step, const wn_qwen_attention *a, b
     append.v = wn_product_add(&step, &project, &a->v);
     if (selects) select.q = wn_product_add(&step, &project, &a->index_q);
     if (a->sparse) append_index.k = wn_product_add(&step, &project, &a->index_k);
-    f->ops->project(&step, &project);
 
     append.prep.frequencies = append_index.prep.frequencies = f->qwen->frequencies;
     attend.prep.frequencies = select.prep.frequencies = f->qwen->frequencies;
     if (selects) attend.blocks = select.blocks = wn_activation(&step, select.top);
     if (!cells_only) attend.out = wn_activation(&step, a->out.cols);
     wn_project_op out = output_of(f, &a->out, attend.out);
-    wn_run_cell_chain(&step, &(wn_cell_chain){&append, a->sparse ? &append_index : NULL, selects ? &select : NULL,
-                                              cells_only ? NULL : &attend, &out});
+    wn_run_cell_chain(&step, &(wn_cell_chain){&project, &append, a->sparse ? &append_index : NULL,
+                                              selects ? &select : NULL, cells_only ? NULL : &attend, &out});
 }
 
 static void run_layer(flow *f, const wn_step *step, const wn_pass *pass, int index) {

@@ -7,8 +7,9 @@
 /* ---- In a decode step ---- */
 
 /* Several rows keep it busy for longer than its weights do memory. Meanwhile it brings this part of their fixed states
- * to L2. */
-void wn_project_ahead_of(const wn_step *step, const wn_project_op *op, size_t offset, size_t bytes);
+ * to L2, and the weights of a `later` projection, which is optional. */
+void wn_project_ahead_of(const wn_step *step, const wn_project_op *op, size_t offset, size_t bytes,
+                         const wn_project_op *later);
 
 /* For several rows, room for a copy of x, which spares every block the narrowing. Whoever makes x then fills it. */
 wn_narrowed wn_narrowed_for(wn_step *step, const wn_project_op *op);

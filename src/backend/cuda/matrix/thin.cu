@@ -40,15 +40,23 @@ void wn_thin_project_f32(const wn_step *step, const wn_project_op *op) {
     if (op->count) launch(*step, projection(step, op, true));
 }
 
-/* For as many rows as would fill half of L2, if each started a run. */
-void wn_project_ahead_of(const wn_step *step, const wn_project_op *op, size_t offset, size_t bytes) {
+static wn_shared_span share_span(const wn_thin_plan *plan, wn_address start, size_t bytes) {
+    return {start, (unsigned)bytes / 16 * 16, (unsigned)WN_ROUND_UP(WN_CEIL_DIV(bytes, WN_MAX(plan->grid, 1)), 128)};
+}
+
+/* As much as would fill half of L2, if each row started a run. Weights come last, and only if memory has time to spare.
+ */
+void wn_project_ahead_of(const wn_step *step, const wn_project_op *op, size_t offset, size_t bytes,
+                         const wn_project_op *later) {
     const wn_cuda *cuda = (const wn_cuda *)step->backend;
     rows_job job = projection(step, op, false);
-    int rows = job.plan.pace ? (int)WN_MIN((size_t)step->rows, cuda->l2_bytes / 2 / bytes) : 0;
-    job.coming = {{wn_rows_of(step).table, rows},
-                  offset,
-                  (unsigned)bytes,
-                  (unsigned)WN_ROUND_UP(WN_CEIL_DIV(bytes, WN_MAX(job.plan.grid, 1)), 128)};
+    size_t room = job.plan.pace ? cuda->l2_bytes / 2 : 0;
+    int rows = bytes ? (int)WN_MIN((size_t)step->rows, room / bytes) : 0;
+    job.coming = {
+        {wn_rows_of(step).table, rows}, share_span(&job.plan, offset, bytes), {}, (unsigned)cuda->matrix->pace};
+    const wn_weight *weight = later && job.plan.unhurried ? &later->products[0].weight : NULL;
+    if (weight && step->rows * bytes + weight->rows * weight->row_bytes <= room && weight->data.offset % 16 == 0)
+        job.coming.weights = share_span(&job.plan, wn_ref_address(weight->data), weight->rows * weight->row_bytes);
     launch(*step, job);
 }
 

@@ -382,6 +382,9 @@ wn_thin_plan wn_thin_make_plan(const wn_step *step, wn_thin_shape shape) {
     choose_splits(plan, step, &shape, drafts, count);
     auto [limit, usual] = choose_form(&plan, step, &shape, drafts, count);
 
+    plan.unhurried = plan.form == WN_THIN_WIDE && instructions(shape.matrices) > LEAST_INSTRUCTIONS;
+    if (plan.unhurried) plan.pace += plan.pace / 2; /* or the inputs queue behind the weights */
+
     int team = 1 << plan.team_shift;
     bool dealt = shape.routed && team > 1;
     plan.layers = shape.routed ? 1 : shape.repeats;

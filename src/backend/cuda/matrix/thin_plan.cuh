@@ -115,6 +115,7 @@ struct wn_thin_plan {
     int grid;   /* blocks past those repeat the first ones, so that no multiprocessor is empty */
     uint8_t team_shift;
     bool paired, bulk_copies;
+    bool unhurried; /* unpacking takes much longer than fetching */
     wn_thin_form form;
     int pace;                          /* clock cycles for each 256 bytes that a block fetches */
     int pieces;                        /* the most of any part */

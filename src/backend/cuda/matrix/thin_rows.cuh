@@ -6,12 +6,17 @@
 #include "backend/cuda/matrix/thin.cuh"
 #include "backend/cuda/matrix/thin_deal.cuh"
 
-/* A part of the fixed state that the next kernel reads. Each block brings its share to L2, for the runs that start in
- * these rows. */
-struct wn_coming_state {
-    wn_rows rows;
-    size_t offset;
+/* Bytes that the blocks bring to L2, each its share. */
+struct wn_shared_span {
+    wn_address start;
     unsigned bytes, each;
+};
+
+/* What later kernels read: a part of the fixed state of each run that starts in these rows, and some weights. */
+struct wn_coming {
+    wn_rows rows;
+    wn_shared_span state, weights;
+    unsigned pace;
 };
 
 /* Layers are a projection's groups, and the plan is for one of them. */
@@ -29,7 +34,7 @@ struct rows_job {
     const wn_expert_slot *slots;
     const wn_thin_hand *hands;
 
-    wn_coming_state coming;
+    wn_coming coming;
 
     float *out[WN_MAX_PRODUCTS];
     ptrdiff_t echo;                           /* from an output to its copy in the host's memory, or 0 */
@@ -126,15 +131,21 @@ WN_DEVICE const uint8_t *narrowed(const rows_job *job, const wn_thin_block *bloc
 }
 
 WN_DEVICE void look_ahead(const rows_job *job) {
-    const wn_coming_state *coming = &job->coming;
-    unsigned own = blockIdx.x * coming->each;
-    wn_pacer pace = wn_pace_from_now(job->plan.pace);
+    enum { PIECE = 24 << 10 };
+    const wn_coming *coming = &job->coming;
+    wn_pacer pace = wn_pace_from_now(coming->pace);
 #pragma unroll 1
-    for (int row = 0; row < coming->rows.count && own < coming->bytes; row++) {
-        wn_row at = coming->rows.table[row];
-        if (at.behind) continue;
-        wn_keep_pace(&pace, coming->each);
-        wn_warp_prefetch(wn_pointer(at.state + coming->offset + own), min(coming->each, coming->bytes - own));
+    for (int row = 0; row <= coming->rows.count; row++) {
+        bool weights = row == coming->rows.count;
+        wn_row at = weights ? wn_row{} : coming->rows.table[row];
+        wn_shared_span span = weights ? coming->weights : coming->state;
+        unsigned end = at.behind ? 0 : min((blockIdx.x + 1) * span.each, span.bytes);
+#pragma unroll 1
+        for (unsigned own = blockIdx.x * span.each; own < end; own += PIECE) {
+            unsigned bytes = min(end - own, PIECE);
+            wn_keep_pace(&pace, bytes);
+            wn_warp_prefetch(wn_pointer(at.state + span.start + own), bytes);
+        }
     }
 }
 
