@@ -10,6 +10,7 @@
 
 /* A decoded token is hundreds of jobs a few microseconds apart, and a wake-up costs tens. */
 enum { SPINS_BEFORE_YIELD = 1 << 10, SPINS_BEFORE_SLEEP = 1 << 12 };
+#define WAKING_SECONDS 150e-6 /* to wake them all, in a virtual machine */
 
 typedef struct worker {
     wn_pool *pool;
@@ -32,6 +33,7 @@ struct wn_pool {
     pthread_mutex_t mutex;
     pthread_cond_t wake;
     int threads;
+    double brief_task_seconds;
     worker workers[WN_MAX_THREADS];
 };
 
@@ -47,15 +49,16 @@ static void relax(int spins) {
 #endif
 }
 
-static bool run_tasks(wn_pool *pool, int thread) {
+/* Returns how many. */
+static int run_tasks(wn_pool *pool, int thread) {
     int finished = 0;
     /* A subtraction cannot fail and be retried, as an exchange would under contention; it may go below zero. */
-    if (atomic_load(&pool->unclaimed) <= 0) return false;
+    if (atomic_load(&pool->unclaimed) <= 0) return 0;
     for (int left; (left = atomic_fetch_sub(&pool->unclaimed, 1)) > 0; finished++) {
         pool->run(pool->context, pool->count - left, thread);
     }
     if (finished) atomic_fetch_sub(&pool->unfinished, finished);
-    return finished > 0;
+    return finished;
 }
 
 static void sleep_until_needed(wn_pool *pool) {
@@ -125,16 +128,35 @@ int wn_pool_threads(const wn_pool *pool) {
     return pool ? pool->threads : 1;
 }
 
-void wn_pool_run(wn_pool *pool, int count, wn_task_fn *run, void *context) {
+/* Returns false if it has run the tasks instead, since nobody could share them. */
+static bool offer_tasks(wn_pool *pool, int count, wn_task_fn *run, void *context) {
     if (wn_pool_threads(pool) == 1 || count <= 1) {
         for (int task = 0; task < count; task++) run(context, task, 0);
-        return;
+        return false;
     }
     pool->run = run, pool->context = context, pool->count = count;
     atomic_fetch_add_explicit(&pool->jobs, 1, memory_order_relaxed);
     atomic_store(&pool->unfinished, count);
     atomic_store(&pool->unclaimed, count);
+    return true;
+}
+
+static void await_tasks(wn_pool *pool) {
+    for (int spins = 0; atomic_load(&pool->unfinished) > 0; spins += spins < SPINS_BEFORE_YIELD) relax(spins);
+}
+
+void wn_pool_run(wn_pool *pool, int count, wn_task_fn *run, void *context) {
+    if (!offer_tasks(pool, count, run, context)) return;
     wake_sleepers(pool);
     run_tasks(pool, 0);
-    for (int spins = 0; atomic_load(&pool->unfinished) > 0; spins += spins < SPINS_BEFORE_YIELD) relax(spins);
+    await_tasks(pool);
+}
+
+void wn_pool_run_brief(wn_pool *pool, int count, wn_task_fn *run, void *context) {
+    if (!offer_tasks(pool, count, run, context)) return;
+    if (pool->brief_task_seconds * (count - 1) > WAKING_SECONDS) wake_sleepers(pool);
+    double start = wn_seconds();
+    int finished = run_tasks(pool, 0);
+    if (finished) pool->brief_task_seconds = (wn_seconds() - start) / finished;
+    await_tasks(pool);
 }

@@ -81,7 +81,7 @@ static bool run_pass(passes *p, winnow_error *error) {
     }
     wn_batch batch = {WN_STEP_DECODE, runs, p->shape.sequences, .logit_rows = rows};
     bool ok = wn_batch_run(engine, &batch, error);
-    if (ok) wn_pool_run(engine->pool, p->shape.sequences, pick_window, p);
+    if (ok) wn_pool_run_brief(engine->pool, p->shape.sequences, pick_window, p);
     for (int i = 0; i < p->shape.sequences; i++) {
         for (int row = 0; row < each - 1; row++) wn_state_give_back(engine, saves[i * each + row]);
         if (ok) wn_sequence_commit(p->sequences[i], p->sequences[i]->length + each, WN_NO_STATE);

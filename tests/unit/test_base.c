@@ -49,10 +49,27 @@ static void a_pool_runs_each_task_once_awake_or_asleep(void **state) {
     for (int job = 0; job < 5000; job++) {
         tally t = {0};
         if (job % 1000 == 0) nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL);
-        wn_pool_run(pool, job % MOST_TASKS, count_task, &t);
+        (job % 3 ? wn_pool_run : wn_pool_run_brief)(pool, job % MOST_TASKS, count_task, &t);
         for (int task = 0; task < MOST_TASKS; task++) assert_int_equal(t.runs[task], task < job % MOST_TASKS);
         assert_int_equal(t.clashes, 0);
     }
+    wn_pool_free(pool);
+}
+
+static void nap_and_note_thread(void *context, int task, int thread) {
+    (void)task;
+    nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL);
+    atomic_fetch_or((atomic_uint *)context, 1u << thread);
+}
+
+static void brief_tasks_that_prove_slow_are_shared_the_next_time(void **state) {
+    (void)state;
+    wn_pool *pool = wn_pool_new(THREADS, NULL);
+    atomic_uint threads = 0;
+    wn_pool_run_brief(pool, 2 * THREADS, nap_and_note_thread, &threads);
+    threads = 0;
+    wn_pool_run_brief(pool, 2 * THREADS, nap_and_note_thread, &threads);
+    assert_true(threads > 1);
     wn_pool_free(pool);
 }
 
@@ -78,6 +95,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_half_survives_a_round_trip_and_ties_go_to_even),
         cmocka_unit_test(a_pool_runs_each_task_once_awake_or_asleep),
+        cmocka_unit_test(brief_tasks_that_prove_slow_are_shared_the_next_time),
         cmocka_unit_test(an_error_is_one_line_whatever_a_file_is_called),
         cmocka_unit_test(sha256_gives_the_standard_digest),
     };

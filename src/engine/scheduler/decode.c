@@ -101,7 +101,7 @@ bool wn_decode_end(wn_decoding *p, winnow_error *error) {
     bool ok = wn_batch_run(p->engine, &batch, error);
     if (ok) {
         wn_pass_costs_note(p->costs, count, p->rows - count, wn_seconds() - p->started);
-        wn_pool_run(p->engine->pool, count, sample_window, p);
+        wn_pool_run_brief(p->engine->pool, count, sample_window, p);
     }
     for (int i = 0; i < count; i++) close_window(p, i);
     /* Whose logits were not finite shows only in a pass of its own, so until then all keep their checkpoints. */
