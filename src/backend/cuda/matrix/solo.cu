@@ -122,17 +122,50 @@ WN_DEVICE void serve_team(const wn_solo_job *job, const wn_solo_header *header, 
     }
 }
 
+/* Unless all rows have lines, those of the second team's members follow the first's. */
+WN_DEVICE unsigned lines_of(const wn_solo_job *job, const wn_solo_share *share) {
+    return job->all_rows ? job->all_rows : share->teams[0].members + share->teams[1].members;
+}
+
+/* The last warps start, since the first ones are fetching. `behind` is as for wn_solo_stage. */
+template <typename P, typename BEHIND>
+WN_DEVICE void stage_members(const wn_solo_job *job, wn_solo_header *header, int warp, BEHIND behind) {
+    const wn_solo_share *share = &header->share;
+    unsigned firsts = share->teams[0].members;
+    auto row_of = [&](unsigned line) {
+        const wn_solo_team *team = &share->teams[line >= firsts];
+        return wn_input_row(team->choices[line - (line >= firsts ? firsts : 0)], job->rows_per_choice);
+    };
+    wn_solo_stage<wn_input_format_of(P::TYPE), P::WARPS, 2>(job, (uint8_t *)header + P::INPUTS, lines_of(job, share),
+                                                            P::WARPS - 1 - warp, row_of, behind);
+    __syncthreads();
+}
+
+template <typename P>
+WN_DEVICE void serve_teams(const wn_solo_job *job, const wn_solo_header *header, wn_solo_ring ring) {
+    unsigned firsts = header->share.teams[0].members;
+#pragma unroll 1
+    for (int i = ring.tile >= ring.first_tiles; ring.tile < ring.all_tiles; i++) {
+        const wn_solo_team *team = &header->share.teams[i];
+        int end = i ? ring.all_tiles : ring.first_tiles;
+        if (team->members == 1)
+            serve_team<P, 1>(job, header, team, i ? firsts : 0, end, &ring);
+        else if (team->members == 2)
+            serve_team<P, 2>(job, header, team, i ? firsts : 0, end, &ring);
+        else
+            serve_team<P, WN_TEAM>(job, header, team, i ? firsts : 0, end, &ring);
+    }
+}
+
 /* Few rows are all staged while the first warps make the teams, so nothing is left to load behind the weights.
  * The gate's launch lets the down's start only once the choices and slots are final, so the latter makes its teams and
  * fetches its weights before it waits. */
 template <typename P>
 static __global__ void __launch_bounds__(P::WARPS *WN_WARP, 2) solo_experts(const __grid_constant__ wn_solo_job job) {
     constexpr int TEAM_WARPS = WN_SOLO_CHOICES / WN_WARP;
-    constexpr wn_input_format FORMAT = wn_input_format_of(P::TYPE);
     extern __shared__ wn_solo_header solo_memory[];
     wn_solo_header *header = solo_memory;
     wn_solo_share *share = &header->share;
-    uint8_t *inputs = (uint8_t *)header + P::INPUTS;
     uint4 *choosers = (uint4 *)((uint8_t *)header + job.slots_end) - job.line.experts; /* until the slots are filled */
     int warp = wn_from_lane(wn_warp(), 0);
     WN_EACH(i, WN_SOLO_DEPTH) {
@@ -143,10 +176,9 @@ static __global__ void __launch_bounds__(P::WARPS *WN_WARP, 2) solo_experts(cons
     wn_solo_clear(&job.line, share, choosers);
     wn_before_bulk_copies();
     __syncthreads();
-    unsigned started = clock_now(), firsts, lines;
+    unsigned started = clock_now();
     auto open_ring = [&] {
-        firsts = share->teams[0].members, lines = job.all_rows ? job.all_rows : firsts + share->teams[1].members;
-        return wn_solo_open_ring<P::WARPS>(&job, header, warp, P::INPUTS + lines * job.line_bytes);
+        return wn_solo_open_ring<P::WARPS>(&job, header, warp, P::INPUTS + lines_of(&job, share) * job.line_bytes);
     };
     if (warp < TEAM_WARPS) {
         if (job.line.paired) wn_await_inputs();
@@ -159,43 +191,25 @@ static __global__ void __launch_bounds__(P::WARPS *WN_WARP, 2) solo_experts(cons
         wn_solo_ring first = open_ring();
         if (job.all_rows) wn_solo_fill_ring(&job, share, &first);
     } else if (job.all_rows) {
-        wn_solo_stage<FORMAT, P::WARPS - TEAM_WARPS, 4>(
-            &job, inputs, job.all_rows, warp - TEAM_WARPS, [](unsigned line) { return line; }, [] {});
+        wn_solo_stage<wn_input_format_of(P::TYPE), P::WARPS - TEAM_WARPS, 4>(
+            &job, (uint8_t *)header + P::INPUTS, job.all_rows, warp - TEAM_WARPS, [](unsigned line) { return line; },
+            [] {});
     }
     wn_copy_wait<0>();
     __syncthreads();
     wn_solo_ring ring = open_ring();
     if (!ring.all_tiles) return wn_await_inputs();
     bool filled = job.all_rows && warp < TEAM_WARPS;
+    auto fill = [&] {
+        if (!filled) wn_solo_fill_ring(&job, share, &ring);
+        filled = true;
+    };
     if (!filled && warp < job.eager_warps) {
         wn_solo_await_turn(&job, &ring, job.line.paired ? share->found : started + ring.all_tiles * job.delay_cycles);
-        wn_solo_fill_ring(&job, share, &ring), filled = true;
+        fill();
     }
-    if (!job.all_rows) { /* the last warps first, since the first ones are fetching */
-        wn_solo_stage<FORMAT, P::WARPS, 2>(
-            &job, inputs, lines, P::WARPS - 1 - warp,
-            [&](unsigned line) {
-                const wn_solo_team *team = &share->teams[line >= firsts];
-                return wn_input_row(team->choices[line - (line >= firsts ? firsts : 0)], job.rows_per_choice);
-            },
-            [&] {
-                if (!filled) wn_solo_fill_ring(&job, share, &ring);
-                filled = true;
-            });
-        __syncthreads();
-    }
-
-#pragma unroll 1
-    for (int i = ring.tile >= ring.first_tiles; ring.tile < ring.all_tiles; i++) {
-        const wn_solo_team *team = &share->teams[i];
-        int end = i ? ring.all_tiles : ring.first_tiles;
-        if (team->members == 1)
-            serve_team<P, 1>(&job, header, team, i ? firsts : 0, end, &ring);
-        else if (team->members == 2)
-            serve_team<P, 2>(&job, header, team, i ? firsts : 0, end, &ring);
-        else
-            serve_team<P, WN_TEAM>(&job, header, team, i ? firsts : 0, end, &ring);
-    }
+    if (!job.all_rows) stage_members<P>(&job, header, warp, fill);
+    serve_teams<P>(&job, header, ring);
 }
 
 /* ---- The op ---- */

@@ -10,7 +10,7 @@ enum { WN_SOLO_CHOICES = 4 * WN_WARP }; /* at once */
 
 /* What a team's first, second and third member add to the time of a tile, as measured. A fourth adds nothing. */
 WN_INLINE constexpr unsigned member_cost(int member) {
-    return member == 0 ? 18 : member == 1 ? 5 : 11;
+    return member == 0 ? 18 : member == 1 ? 6 : 14;
 }
 
 /* No member costs more than the first, and the grid has a block for each choice. So a part is no longer than any team's
