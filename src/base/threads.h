@@ -21,8 +21,8 @@ int wn_pool_threads(const wn_pool *pool);
 /* Runs tasks 0 to count - 1, the caller taking part, and returns when all are done. A NULL pool is the caller alone. */
 void wn_pool_run(wn_pool *pool, int count, wn_task_fn *run, void *context);
 
-/* The same for a recurring job that may take less time than waking threads does. They are woken only if its tasks were
- * slow the last time. */
+/* The same for a recurring job that may take less time than waking threads does. They are woken only if the last tasks
+ * that the caller took in such a job of this pool were slow. */
 void wn_pool_run_brief(wn_pool *pool, int count, wn_task_fn *run, void *context);
 
 WN_END_C

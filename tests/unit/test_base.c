@@ -68,6 +68,7 @@ static void brief_tasks_that_prove_slow_are_shared_the_next_time(void **state) {
     atomic_uint threads = 0;
     wn_pool_run_brief(pool, 2 * THREADS, nap_and_note_thread, &threads);
     threads = 0;
+    nanosleep(&(struct timespec){.tv_nsec = 300000000}, NULL); /* the workers fall asleep */
     wn_pool_run_brief(pool, 2 * THREADS, nap_and_note_thread, &threads);
     assert_true(threads > 1);
     wn_pool_free(pool);

@@ -110,7 +110,7 @@ WN_DEVICE void extend_index(wn_rows rows, const index_job &job) {
         for (int row = last - (at.position + 1) % block; row >= first; row -= block)
             write_block_key(rows, row, job.history, job.prep, job.index);
     }
-    bool met = false;
+    bool met = false; /* each warp comes once, before its first store or in the end */
     auto meet = [&] {
         if (!met) wn_meet<WARPS * WN_WARP>();
         met = true;

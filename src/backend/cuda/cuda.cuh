@@ -64,7 +64,8 @@ struct wn_grid {
 /* A multiprocessor has room for a block each of two kernels that follow one another. Left to itself, the GPU puts two
  * blocks of one kernel on some, and those then take twice as long. So every other such kernel asks for more than half
  * of the shared memory and has a block on each multiprocessor, which leaves the ones between them one place on each
- * too. So does one after a whole kernel, or it would crowd onto those that are free first. */
+ * too. It is also the turn of one that follows a whole kernel, which would otherwise crowd onto those that are free
+ * first. */
 static inline size_t wn_over_half_shared(const wn_cuda *cuda) {
     return (cuda->shared_limit + 1024) / 2; /* the system keeps 1 KB for each block */
 }

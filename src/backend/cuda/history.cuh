@@ -81,8 +81,8 @@ WN_DEVICE void wn_save_channels(const wn_history &history, wn_rows rows, int fir
 }
 
 /* A whole warp writes one strip wherever a row of the run that starts at `first` saves, in the rows' order. It waits
- * for the kernel's inputs when it needs them, and calls `loaded` before it stores. By then, nobody else may still be
- * reading that strip from the run's state. */
+ * for the kernel's inputs when it needs them, and calls `loaded` before each batch of stores, if there are any. By
+ * then, nobody else may still be reading that strip from the run's state. */
 template <typename LOADED>
 WN_DEVICE void wn_save_strip(const wn_history &history, wn_rows rows, int first, int strip, LOADED loaded) {
     enum { BATCH = 8 }; /* entries that a lane has in flight: a prompt has thousands to look through */

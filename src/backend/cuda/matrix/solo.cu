@@ -283,7 +283,8 @@ static sharing share_memory(const wn_step *step, const wn_experts_op *op, int bl
     int wanted = bytes_for(&gate, op->gate.type, WN_TEAM + 1, warps) - gate.slots_end;
     int spare = down.slots_end - bytes_for(&down, op->down.type, 2 * WN_TEAM, LENDER_SLOTS);
     if (!rest) return {};
-    if (step->rows > 1 && wanted > WN_MAX(spare, 0)) return {rest / 16 * 16, rest / 16 * 16, true};
+    if (step->rows > 1 && blocks <= cuda->multiprocessors && wanted > WN_MAX(spare, 0))
+        return {rest / 16 * 16, rest / 16 * 16, true};
     int lent = wn_alternate(cuda, wn_grid(blocks, 0)).shared_bytes ? WN_MAX(WN_MIN(wanted, spare), 0) / 128 * 128 : 0;
     return {lent, -lent};
 }

@@ -40,7 +40,7 @@ void wn_thin_project_f32(const wn_step *step, const wn_project_op *op) {
     if (op->count) launch(*step, projection(step, op, true));
 }
 
-static wn_shared_span share_span(const wn_thin_plan *plan, wn_address start, size_t bytes) {
+static wn_dealt_span deal_span(const wn_thin_plan *plan, wn_address start, size_t bytes) {
     return {start, (unsigned)bytes / 16 * 16, (unsigned)WN_ROUND_UP(WN_CEIL_DIV(bytes, WN_MAX(plan->grid, 1)), 128)};
 }
 
@@ -53,10 +53,10 @@ void wn_project_ahead_of(const wn_step *step, const wn_project_op *op, size_t of
     size_t room = job.plan.pace ? cuda->l2_bytes / 2 : 0;
     int rows = bytes ? (int)WN_MIN((size_t)step->rows, room / bytes) : 0;
     job.coming = {
-        {wn_rows_of(step).table, rows}, share_span(&job.plan, offset, bytes), {}, (unsigned)cuda->matrix->pace};
+        {wn_rows_of(step).table, rows}, deal_span(&job.plan, offset, bytes), {}, (unsigned)cuda->matrix->pace};
     const wn_weight *weight = later && job.plan.unhurried ? &later->products[0].weight : NULL;
     if (weight && step->rows * bytes + weight->rows * weight->row_bytes <= room && weight->data.offset % 16 == 0)
-        job.coming.weights = share_span(&job.plan, wn_ref_address(weight->data), weight->rows * weight->row_bytes);
+        job.coming.weights = deal_span(&job.plan, wn_ref_address(weight->data), weight->rows * weight->row_bytes);
     launch(*step, job);
 }
 
@@ -80,7 +80,8 @@ void wn_project_twice(const wn_step *caller, const wn_project_op *first, wn_narr
                       const wn_project_op *second) {
     wn_step step = *caller;
     rows_job job = projection(&step, first, false);
-    if (can_narrow_outputs(&job.plan)) job.onward = wn_narrowed_for(&step, second);
+    wn_narrowed onward = wn_narrowed_for(&step, second); /* even if unused, so that fewer rows never take more */
+    if (can_narrow_outputs(&job.plan)) job.onward = onward;
     launch(step, job, copy);
     wn_project_narrowed(&step, second, job.onward);
 }

@@ -103,7 +103,7 @@ template <int N> WN_DEVICE wn_eight wn_gather_eight(const float own[N]) {
 }
 
 /* A copy of x: in one of the int8 formats, run after run of rows that lie together; in bf16; both; or, all zeros, none.
- */
+ * A rehearsal has no pointers, so the host tells by `columns`. */
 struct wn_narrowed {
     uint8_t *codes, *floats;
     wn_input_format format;

@@ -7,16 +7,16 @@
 #include "backend/cuda/matrix/thin_deal.cuh"
 
 /* Bytes that the blocks bring to L2, each its share. */
-struct wn_shared_span {
-    wn_address start;
+struct wn_dealt_span {
+    wn_address start; /* of a state's part, counted from the state's */
     unsigned bytes, each;
 };
 
 /* What later kernels read: a part of the fixed state of each run that starts in these rows, and some weights. */
 struct wn_coming {
     wn_rows rows;
-    wn_shared_span state, weights;
-    unsigned pace;
+    wn_dealt_span state, weights;
+    unsigned pace; /* the memory's, where the plan's may be slower */
 };
 
 /* Layers are a projection's groups, and the plan is for one of them. */
@@ -138,7 +138,7 @@ WN_DEVICE void look_ahead(const rows_job *job) {
     for (int row = 0; row <= coming->rows.count; row++) {
         bool weights = row == coming->rows.count;
         wn_row at = weights ? wn_row{} : coming->rows.table[row];
-        wn_shared_span span = weights ? coming->weights : coming->state;
+        wn_dealt_span span = weights ? coming->weights : coming->state;
         unsigned end = at.behind ? 0 : min((blockIdx.x + 1) * span.each, span.bytes);
 #pragma unroll 1
         for (unsigned own = blockIdx.x * span.each; own < end; own += PIECE) {
