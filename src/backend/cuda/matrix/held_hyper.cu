@@ -54,12 +54,21 @@ WN_DEVICE uint4 load_weights(const uint8_t *from, bool wanted) {
     return w;
 }
 
-/* Warps ask for their weights in turn. The last lets the next kernel start. */
-WN_DEVICE void await_turn(const held_job *job, unsigned warp_bytes) {
+/* Loads that wait for memory hold up all that follow on their multiprocessor, the running kernel's from shared memory
+ * too. So warps, in turn, first ask L2 for so many columns of their rows. The last lets the next kernel start. */
+WN_DEVICE void bring_to_l2(const held_job *job, const uint8_t *const rows[TILES], int columns) {
+    enum { ARRIVAL_CYCLES = 2200 };
     wn_pacer pace = wn_pace_from_now(job->pace);
-    wn_keep_pace(&pace, wn_warp() * warp_bytes);
+    wn_keep_pace(&pace, wn_warp() * TILES * 8 * WARP_COLUMNS * 2);
     wn_keep_pace(&pace, 0);
     if (wn_warp() == WARPS - 1) wn_release_next();
+    if (!job->pace) return;
+    int own = wn_lane() % 4 * STEP;
+    WN_EACH(i, TILES) {
+        if (rows[i] && own < columns) wn_prefetch_line(rows[i] + own * 2);
+    }
+    wn_pacer arrival = {clock_now() + ARRIVAL_CYCLES};
+    wn_keep_pace(&arrival, 0);
 }
 
 /* The order of columns within a product is free, so a lane's eight weights serve as its part of two right operands, and
@@ -118,15 +127,19 @@ static __global__ void __launch_bounds__(ROOM, 2) project_slices(const __grid_co
     int first_row = blockIdx.z * TEAM, members = min(job.rows - first_row, TEAM);
     bool inside = column < hyper->width;
     float4 gain = inside ? wn_load4(hyper->gain + stream * hyper->width + column) : float4{};
-    await_turn(&job, TILES * 8 * WARP_COLUMNS * 2);
-    uint4 weights[TILES][WARP_COLUMNS / STEP];
+    const uint8_t *rows[TILES]; /* the warp's columns of the lane's rows, or NULL */
     WN_EACH(i, TILES) {
         int tile = blockIdx.x * TILES + i, row = (tile < low_tiles ? tile : tile - low_tiles) * 8 + lane / 4;
         const wn_matrix *matrix = tile < low_tiles ? &job.down : &job.inject;
-        const uint8_t *from =
-            matrix->data + (size_t)row * matrix->row_bytes + (stream * hyper->width + first + lane % 4 * 8) * 2;
+        size_t start = (size_t)row * matrix->row_bytes + (stream * hyper->width + first) * 2;
+        rows[i] = row < matrix->rows ? matrix->data + start : NULL;
+    }
+    bring_to_l2(&job, rows, hyper->width - first);
+    uint4 weights[TILES][WARP_COLUMNS / STEP];
+    WN_EACH(i, TILES) {
         WN_EACH(s, WARP_COLUMNS / STEP)
-        weights[i][s] = load_weights(from + s * STEP * 2, row < matrix->rows && first + s * STEP < hyper->width);
+        weights[i][s] =
+            load_weights(rows[i] + (s * STEP + lane % 4 * 8) * 2, rows[i] && first + s * STEP < hyper->width);
     }
     if (threadIdx.x == THREADS - 1 && blockIdx.z == 0) {
         unsigned bytes = job.up.rows * job.up.row_bytes, each = WN_ROUND_UP(WN_CEIL_DIV(bytes, gridDim.x * SLICES), 16);
