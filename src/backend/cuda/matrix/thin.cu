@@ -16,6 +16,13 @@ static void launch(wn_step step, rows_job job, wn_narrowed copy = {}) {
     wn_thin_launch(&step, &job, kernel_for(&step, &job));
 }
 
+/* A wave, if there are several of one matrix, and each block has several stages. */
+static int staggered_blocks(const wn_step *step, const wn_thin_plan *plan) {
+    int wave = ((const wn_cuda *)step->backend)->multiprocessors;
+    bool waves = plan->form == WN_THIN_WIDE && plan->grid == plan->ends[0] && plan->grid > wave;
+    return waves && plan->parts->bundles > plan->parts->per_stage ? wave : 0;
+}
+
 static rows_job projection(const wn_step *step, const wn_project_op *op, bool precise) {
     rows_job job = {};
     wn_matrix matrices[WN_MAX_PRODUCTS];
@@ -28,7 +35,9 @@ static rows_job projection(const wn_step *step, const wn_project_op *op, bool pr
     job.plan = wn_thin_make_plan(step, {matrices, op->count, op->products[0].weight.cols, 1, groups, false, precise,
                                         op->accumulate, .narrowable = true});
     job.x = wn_as<float>(op->x), job.accumulate = op->accumulate;
-    if (op->echo.buffer) job.echo = wn_ref_address(op->echo) - wn_ref_address(op->products[0].out);
+    if (!op->echo.buffer) return job;
+    job.echo = wn_ref_address(op->echo) - wn_ref_address(op->products[0].out);
+    job.staggered = staggered_blocks(step, &job.plan), job.plan.grid += job.staggered;
     return job;
 }
 

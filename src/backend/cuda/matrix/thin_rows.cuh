@@ -38,6 +38,7 @@ struct rows_job {
 
     float *out[WN_MAX_PRODUCTS];
     ptrdiff_t echo;                           /* from an output to its copy in the host's memory, or 0 */
+    int staggered;                            /* so many blocks are cut in two */
     const uint8_t *narrowed[WN_MAX_PRODUCTS]; /* x in each part's format: for the wide form, and maybe the general */
     wn_thin_plan plan;                        /* if paired, the first two parts give one output, silu(first) * second */
     wn_router router;                         /* for the plan's extra blocks */
@@ -77,8 +78,22 @@ WN_DEVICE bool settle(const rows_job *job, wn_thin_block *block) {
 
 /* ---- The job ---- */
 
+/* Blocks that end together flood the link with their echoes, and all loads wait behind those. So the first ones stop
+ * after different numbers of stages, and as many further blocks do the rest. */
+WN_DEVICE void take_piece(const rows_job *job, wn_thin_block *block) {
+    const wn_thin_part *part = job->plan.parts;
+    if (block->index >= job->staggered) return;
+    int stages = wn_quotient<int>(part->bundles - 1, part->per_stage);
+    int cut = (1 + wn_quotient(block->index * stages, job->staggered)) * part->per_stage;
+    if (block->index == blockIdx.x)
+        block->bundles = cut;
+    else
+        block->first_bundle += cut, block->bundles -= cut;
+}
+
 template <typename KIT> WN_DEVICE bool begin(const rows_job *job, wn_thin_block *block) {
     if (!KIT::WHOLE) __builtin_assume(!job->hands), __builtin_assume(!job->choices);
+    if (KIT::FORM == WN_THIN_WIDE && job->staggered) take_piece(job, block);
     if (wn_team_of(KIT::FORM) > 1 && job->hands) return take_hand(job, block);
     if (job->choices) {
         unsigned line = blockIdx.x * WN_THIN_THREADS + threadIdx.x;
