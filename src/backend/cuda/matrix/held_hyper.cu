@@ -57,7 +57,7 @@ WN_DEVICE uint4 load_weights(const uint8_t *from, bool wanted) {
 /* Loads that wait for memory hold up all that follow on their multiprocessor, the running kernel's from shared memory
  * too. So warps, in turn, first ask L2 for so many columns of their rows. The last lets the next kernel start. */
 WN_DEVICE void bring_to_l2(const held_job *job, const uint8_t *const rows[TILES], int columns) {
-    enum { ARRIVAL_CYCLES = 2200 };
+    enum { ARRIVAL_CYCLES = 2200 }; /* the wait for those, of which a pacer forgives the last few hundred */
     wn_pacer pace = wn_pace_from_now(job->pace);
     wn_keep_pace(&pace, wn_warp() * TILES * 8 * WARP_COLUMNS * 2);
     wn_keep_pace(&pace, 0);

@@ -16,7 +16,7 @@ static void launch(wn_step step, rows_job job, wn_narrowed copy = {}) {
     wn_thin_launch(&step, &job, kernel_for(&step, &job));
 }
 
-/* A wave, if there are several of one matrix, and each block has several stages. */
+/* A wave, if there are several of one matrix and one team, and each block has several stages. */
 static int staggered_blocks(const wn_step *step, const wn_thin_plan *plan) {
     int wave = ((const wn_cuda *)step->backend)->multiprocessors;
     bool waves = plan->form == WN_THIN_WIDE && plan->grid == plan->ends[0] && plan->grid > wave;
