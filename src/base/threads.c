@@ -10,7 +10,7 @@
 
 /* A decoded token is hundreds of jobs a few microseconds apart, and a wake-up costs tens. */
 enum { SPINS_BEFORE_YIELD = 1 << 10, SPINS_BEFORE_SLEEP = 1 << 12 };
-#define WAKING_SECONDS 150e-6 /* to wake them all, in a virtual machine */
+#define WAKING_SECONDS 150e-6 /* to wake them all in a virtual machine, by estimate */
 
 typedef struct worker {
     wn_pool *pool;
