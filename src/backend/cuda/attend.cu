@@ -123,8 +123,7 @@ static __global__ void __launch_bounds__(THREADS) merge_splits(wn_attention atte
     if (attention.gated) sum = wn_times4(sum, wn_sigmoid4(gates));
     if (quarter == 0) wn_store4(wn_result(attention, row, head) + column, sum);
     if (copy.codes)
-        wn_store_narrowed(copy, row, head * dim + column / 32 * 32 + wn_lane() % 4 * 8,
-                          {wn_from_lane(sum, wn_lane() % 4 * 2), wn_from_lane(sum, wn_lane() % 4 * 2 + 1)});
+        wn_store_narrowed(copy, row, head * dim + column / 32 * 32 + wn_lane() % 4 * 8, wn_gather_eight<4>(&sum.x));
 }
 
 /* ---- The op ---- */

@@ -72,7 +72,7 @@ static inline size_t wn_over_half_shared(const wn_cuda *cuda) {
 
 /* The grid, with more than half if it is its turn. */
 static inline wn_grid wn_alternate(const wn_cuda *cuda, wn_grid grid) {
-    if (cuda->dependent_launch && !cuda->over_half && (int)grid.blocks.x <= cuda->multiprocessors)
+    if (cuda->dependent_launch && !cuda->over_half && !grid.whole && (int)grid.blocks.x <= cuda->multiprocessors)
         grid.shared_bytes = WN_MAX(grid.shared_bytes, wn_over_half_shared(cuda));
     return grid;
 }

@@ -49,10 +49,6 @@ template <typename T> WN_DEVICE T wn_from_lane(T value, int lane) {
     return __shfl_sync(WN_ALL_LANES, value, lane);
 }
 
-WN_DEVICE float4 wn_from_lane(float4 a, int lane) {
-    return {wn_from_lane(a.x, lane), wn_from_lane(a.y, lane), wn_from_lane(a.z, lane), wn_from_lane(a.w, lane)};
-}
-
 /* Tells the compiler that all lanes have the same value, which it can then keep out of their registers. */
 WN_DEVICE int wn_uniform(int value) {
     return __reduce_max_sync(WN_ALL_LANES, value);

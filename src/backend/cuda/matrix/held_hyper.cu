@@ -45,30 +45,27 @@ struct held_job {
     float per_column; /* one over the width */
 };
 
-WN_DEVICE uint4 load_weights(const uint8_t *from, bool wanted) {
+WN_DEVICE uint4 load_weights(const uint8_t *row, int column, bool wanted) {
     uint4 w = {};
     if (wanted)
         asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
                      : "=r"(w.x), "=r"(w.y), "=r"(w.z), "=r"(w.w)
-                     : "l"(from), "l"(wn_evict_first()));
+                     : "l"(row + column * 2), "l"(wn_evict_first()));
     return w;
 }
 
 /* Loads that wait for memory hold up all that follow on their multiprocessor, the running kernel's from shared memory
  * too. So warps, in turn, first ask L2 for so many columns of their rows. The last lets the next kernel start. */
 WN_DEVICE void bring_to_l2(const held_job *job, const uint8_t *const rows[TILES], int columns) {
-    enum { ARRIVAL_CYCLES = 2200 }; /* the wait for those, of which a pacer forgives the last few hundred */
-    wn_pacer pace = wn_pace_from_now(job->pace);
-    wn_keep_pace(&pace, wn_warp() * TILES * 8 * WARP_COLUMNS * 2);
-    wn_keep_pace(&pace, 0);
+    enum { WARP_BYTES = TILES * 8 * WARP_COLUMNS * 2, ARRIVAL_CYCLES = 2200 };
+    wn_await_clock(clock_now() + wn_warp() * WARP_BYTES * job->pace / 256);
     if (wn_warp() == WARPS - 1) wn_release_next();
     if (!job->pace) return;
     int own = wn_lane() % 4 * STEP;
     WN_EACH(i, TILES) {
         if (rows[i] && own < columns) wn_prefetch_line(rows[i] + own * 2);
     }
-    wn_pacer arrival = {clock_now() + ARRIVAL_CYCLES};
-    wn_keep_pace(&arrival, 0);
+    wn_await_clock(clock_now() + ARRIVAL_CYCLES);
 }
 
 /* The order of columns within a product is free, so a lane's eight weights serve as its part of two right operands, and
@@ -138,8 +135,7 @@ static __global__ void __launch_bounds__(ROOM, 2) project_slices(const __grid_co
     uint4 weights[TILES][WARP_COLUMNS / STEP];
     WN_EACH(i, TILES) {
         WN_EACH(s, WARP_COLUMNS / STEP)
-        weights[i][s] =
-            load_weights(rows[i] + (s * STEP + lane % 4 * 8) * 2, rows[i] && first + s * STEP < hyper->width);
+        weights[i][s] = load_weights(rows[i], s * STEP + lane % 4 * 8, rows[i] && first + s * STEP < hyper->width);
     }
     if (threadIdx.x == THREADS - 1 && blockIdx.z == 0) {
         unsigned bytes = job.up.rows * job.up.row_bytes, each = WN_ROUND_UP(WN_CEIL_DIV(bytes, gridDim.x * SLICES), 16);
@@ -266,7 +262,7 @@ static __global__ void __launch_bounds__(ROOM, 2) mix_slices(const __grid_consta
     uint4 weights[STEPS]; /* row 2s + c of the tile is column c of stream s */
     const uint8_t *from =
         job.up.data + (size_t)(lane / 8 * hyper->width + column + lane / 4 % 2) * job.up.row_bytes + lane % 4 * 16;
-    WN_EACH(s, STEPS) weights[s] = load_weights(from + s * STEP * 2, inside && s * STEP < hyper->low);
+    WN_EACH(s, STEPS) weights[s] = load_weights(from, s * STEP, inside && s * STEP < hyper->low);
 
     const slice_sums *own = job.sums + first_row + member;
     unsigned x_at = (first_row + member) * hyper->width + (inside ? column : 0);

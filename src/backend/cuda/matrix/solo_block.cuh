@@ -112,8 +112,7 @@ WN_DEVICE void wn_solo_refill(const wn_solo_job *job, const wn_solo_share *share
 /* Tiles that are asked for at once all arrive at the end, and then memory rests while all warps multiply. So warps take
  * turns, counted from the clock's `start`. */
 WN_DEVICE void wn_solo_await_turn(const wn_solo_job *job, const wn_solo_ring *ring, unsigned start) {
-    wn_pacer pace = {start + ring->tile * job->turn_cycles};
-    if (ring->tile < ring->all_tiles) wn_keep_pace(&pace, 0);
+    if (ring->tile < ring->all_tiles) wn_await_clock(start + ring->tile * job->turn_cycles);
 }
 
 WN_DEVICE void wn_solo_fill_ring(const wn_solo_job *job, const wn_solo_share *share, const wn_solo_ring *ring) {

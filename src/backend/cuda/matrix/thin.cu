@@ -10,8 +10,7 @@ static wn_rows_kernel *kernel_for(const wn_step *step, const rows_job *job) {
 }
 
 static void launch(wn_step step, rows_job job, wn_narrowed copy = {}) {
-    for (int i = 0; i < WN_MAX_PRODUCTS; i++)
-        job.narrowed[i] = job.plan.parts[i].weights.format < WN_INPUT_INT8 ? copy.floats : copy.codes;
+    for (int i = 0; i < WN_MAX_PRODUCTS; i++) job.narrowed[i] = wn_narrowed_in(copy, job.plan.parts[i].weights.format);
     if (job.plan.form == WN_THIN_WIDE && !copy.columns) wn_thin_narrow(&step, &job.plan, job.x, job.narrowed);
     wn_thin_launch(&step, &job, kernel_for(&step, &job));
 }

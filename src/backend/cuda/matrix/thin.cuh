@@ -207,7 +207,7 @@ template <typename JOB> static void wn_thin_launch(const wn_step *step, const JO
     wn_cuda *cuda = wn_cuda_of(step->backend);
     wn_grid grid(plan->grid, WN_THIN_THREADS, plan->shared_bytes);
     grid.whole = plan->form == WN_THIN_WIDE;
-    wn_launch(cuda, grid.whole ? grid : wn_alternate(cuda, grid), "thin_product", kernel, *job);
+    wn_launch(cuda, wn_alternate(cuda, grid), "thin_product", kernel, *job);
 }
 
 #endif

@@ -79,11 +79,17 @@ WN_DEVICE wn_pacer wn_pace_from_now(unsigned cycles) {
     return {clock_now(), cycles};
 }
 
+/* Sleeps until the clock is nearly there, and returns it. */
+WN_DEVICE unsigned wn_await_clock(unsigned due) {
+    enum { AHEAD = 600 }; /* cycles' worth of copies that may start at once */
+    unsigned now = clock_now();
+    for (; (int)(due - now) > AHEAD; now = clock_now()) __nanosleep(40);
+    return now;
+}
+
 /* Waits until it is time to ask for so many more bytes. */
 WN_DEVICE void wn_keep_pace(wn_pacer *pace, unsigned bytes) {
-    enum { AHEAD = 600 }; /* cycles' worth that may start at once */
-    unsigned now = clock_now();
-    for (; (int)(pace->due - now) > AHEAD; now = clock_now()) __nanosleep(40);
+    unsigned now = wn_await_clock(pace->due);
     pace->due = now + max((int)(pace->due - now), 0) + bytes * pace->cycles / 256;
 }
 

@@ -55,8 +55,8 @@ void wn_thin_narrow(wn_step *step, const wn_thin_plan *plan, const float *x, con
         job.copies[i] = take_copy(step, plan, formats, (wn_input_format)(WN_INPUT_INT8 + i));
     }
     for (int part = 0; part < WN_MAX_PRODUCTS; part++) {
-        int int8 = plan->parts[part].weights.format - WN_INPUT_INT8;
-        copies[part] = int8 < 0 ? job.copies[0].floats : job.copies[int8].codes;
+        wn_input_format format = plan->parts[part].weights.format;
+        copies[part] = wn_narrowed_in(job.copies[WN_MAX(format - WN_INPUT_INT8, 0)], format);
     }
     if (wn_step_proceed(step))
         WN_LAUNCH(wn_cuda_of(step->backend),

@@ -111,6 +111,10 @@ struct wn_narrowed {
     unsigned columns; /* of a row, which has each layer's in whole pieces */
 };
 
+static inline const uint8_t *wn_narrowed_in(const wn_narrowed &copy, wn_input_format format) {
+    return format < WN_INPUT_INT8 ? copy.floats : copy.codes;
+}
+
 /* For a whole warp, of which each four lanes have a group's eights. */
 WN_DEVICE void wn_store_narrowed(const wn_narrowed &copy, unsigned row, unsigned column, wn_eight values) {
     if (copy.floats)
