@@ -1,5 +1,21 @@
 /* The scheduler, stepped by hand: whatever happens around a job, it gets the logits that it would have got alone. */
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <time.h>
+
 #include "scheduler_rig.h"
+
+/* Nanoseconds. While there is a tick, the clock moves by that each time it is read, and not otherwise. */
+static _Atomic int64_t tick, ticked;
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+int clock_gettime(clockid_t clock, struct timespec *now) {
+    if (!tick || clock != CLOCK_MONOTONIC)
+        return ((int (*)(clockid_t, struct timespec *))dlsym(RTLD_NEXT, "clock_gettime"))(clock, now);
+    int64_t time = ticked += tick;
+    *now = (struct timespec){time / 1000000000, time % 1000000000};
+    return 0;
+}
 
 static void assert_as_alone(const user *u, order o) {
     user expected = alone(o);
@@ -36,6 +52,32 @@ static void a_stream_goes_on_between_the_pieces_of_a_prompt(void **state) {
     assert_true(latecomer && latecomer->ended);
     wn_scheduler_end_all(r->scheduler, NULL);
     close_rig(r);
+}
+
+/* Four cached prompts come again, one with each step. */
+static uint64_t rows_of_the_first_pass(int64_t nanoseconds) {
+    enum { USERS = 4, LENGTH = 40 };
+    tick = nanoseconds;
+    rig *r = open_rig((winnow_options){.context = 4096, .sequences = USERS, .chunk = CHUNK});
+    for (int i = 0; i < USERS; i++) add(r, (order){i + 1, LENGTH, 1, 0});
+    finish(r);
+    uint64_t rows = 0;
+    for (int i = 0; i < USERS || !rows; i++) {
+        if (i < USERS) add(r, (order){i + 1, LENGTH, 5, 0});
+        step(r);
+        if (!rows) rows = wn_scheduler_workload(r->scheduler).decoding.tokens;
+    }
+    finish(r);
+    for (int i = 0; i < USERS; i++) assert_as_alone(&r->users[USERS + i], (order){i + 1, LENGTH, 5, 0});
+    close_rig(r);
+    tick = 0;
+    return rows;
+}
+
+static void jobs_are_let_in_together_unless_that_takes_long(void **state) {
+    (void)state;
+    assert_int_equal(rows_of_the_first_pass(1000), 4);
+    assert_int_equal(rows_of_the_first_pass(40000000), 1);
 }
 
 static void a_common_prefix_is_read_once(void **state) {
@@ -145,6 +187,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(users_together_get_the_bytes_that_they_get_alone),
         cmocka_unit_test(a_stream_goes_on_between_the_pieces_of_a_prompt),
+        cmocka_unit_test(jobs_are_let_in_together_unless_that_takes_long),
         cmocka_unit_test(a_common_prefix_is_read_once),
         cmocka_unit_test(without_a_cache_nobody_waits_to_share),
         cmocka_unit_test(jobs_wait_or_are_parked_when_pages_are_short),

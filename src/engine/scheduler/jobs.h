@@ -27,6 +27,7 @@ struct wn_scheduler {
     double turn_began;
     double pass_seconds; /* of the last decode pass */
     double owed;         /* seconds of decoding, for the pieces of prompts so far */
+    double intake;       /* seconds of letting jobs in, for which nothing is owed yet */
     bool repaying;       /* prompts wait for that */
     bool oldest_reads;   /* whose turn it is among the prompts */
 

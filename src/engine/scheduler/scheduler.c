@@ -7,6 +7,7 @@
 #include "engine/stages/stages.h"
 
 #define PIPELINE_DEBT 0.25 /* seconds of decoding that are paid at once, since each time empties the pipeline */
+#define INTAKE_SECONDS 0.03 /* of resuming from the cache, after which those who are generating get a pass */
 #define WATCH_SECONDS 0.25 /* between looks at the other ranks, while idle */
 
 wn_scheduler *wn_scheduler_new(winnow_model *model, const wn_scheduler_calls *calls, winnow_error *error) {
@@ -116,20 +117,26 @@ void wn_scheduler_end_all(wn_scheduler *scheduler, const winnow_error *failure) 
     end_jobs(scheduler, &scheduler->running, true, failure);
 }
 
+/* Jobs that come together are let in together, and do not wait through a pass for each. False if none is due. */
+static bool take_in(wn_scheduler *scheduler) {
+    double started = wn_seconds();
+    bool admitted = wn_jobs_admit(scheduler);
+    if (!admitted && !scheduler->intake) return false;
+    scheduler->intake += wn_seconds() - started;
+    if (admitted && scheduler->intake < INTAKE_SECONDS) return true;
+    scheduler->owed = scheduler->intake * WN_DECODE_SHARE;
+    scheduler->intake = 0;
+    return true;
+}
+
 /* Lets a job in, orders a step, or parks a job to make room for one. False if none of these is due. */
 static bool prepare(wn_scheduler *scheduler) {
     if (!wn_jobs_make_room(scheduler, scheduler->pages_wanted)) return true;
     int generating = wn_jobs_count(scheduler, false);
     if (!generating) scheduler->owed = 0;
     scheduler->repaying = scheduler->owed > (scheduler->repaying || scheduler->stages == 1 ? 0 : PIPELINE_DEBT);
-    if (!scheduler->repaying) {
-        double started = wn_seconds();
-        if (wn_jobs_admit(scheduler)) {
-            scheduler->owed = (wn_seconds() - started) * WN_DECODE_SHARE;
-            return true;
-        }
-        if (scheduler->draining || order_piece(scheduler, generating > 0)) return true;
-    }
+    if (!scheduler->repaying && (take_in(scheduler) || scheduler->draining || order_piece(scheduler, generating > 0)))
+        return true;
     return order_pass(scheduler, generating);
 }
 
