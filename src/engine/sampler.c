@@ -8,7 +8,8 @@
 #include "base/half.h"
 #include "base/random.h"
 
-enum { BLOCK = WN_PEAK_BLOCK, LANES = 8, PEAKS_SPAN = BLOCK * BLOCK /* the logits under a block of peaks */ };
+enum { BLOCK = WN_PEAK_BLOCK, LANES = 8, CACHE_LINE = 64 };
+enum { PEAKS_SPAN = BLOCK * BLOCK }; /* the logits under a block of peaks */
 
 #define COLDEST 1e-6f /* any temperature below this is greedy */
 
@@ -167,7 +168,7 @@ static wn_logit_row score_all(wn_sampler *sampler, wn_logit_row row) {
 /* ---- Top-k ---- */
 
 static bool is_worse(candidate a, candidate b) {
-    return a.score < b.score || (a.score == b.score && a.token > b.token);
+    return (a.score < b.score) | ((a.score == b.score) & (a.token > b.token));
 }
 
 static void sift_down(candidate *heap, int size, int at, candidate moving) {
@@ -185,24 +186,74 @@ static bool block_exceeds(const float *scores, float bar) {
     return any;
 }
 
-/* Leaves the best `k` in the heap's array, the best first. Only a logit that could be among them is scored, so the
- * penalties of `sampler`, which may be NULL, must raise none. */
-static void select_best(const wn_sampler *sampler, wn_logit_row row, int count, candidate *heap, int k) {
+static uint64_t first_bits(int count) {
+    return count < BLOCK ? (1ull << count) - 1 : UINT64_MAX;
+}
+
+/* A bit for each of up to BLOCK values: set where it is above `bar`, and for all if they are fewer. The product gathers
+ * eight bytes' low bits. */
+static uint64_t bits_above(const float *values, int count, float bar) {
+    if (count < BLOCK) return first_bits(count);
+    if (!block_exceeds(values, bar)) return 0;
+    uint8_t above[BLOCK];
+    uint64_t words[BLOCK / 8], bits = 0;
+    for (int i = 0; i < BLOCK; i++) above[i] = values[i] > bar;
+    memcpy(words, above, sizeof words);
+    for (int i = 0; i < BLOCK / 8; i++) bits |= words[i] * 0x0102040810204080 >> 56 << 8 * i;
+    return bits;
+}
+
+/* Leaves the best `k` in the heap, the worst first. Unless `bar` is -INFINITY, that many must score above it. Only a
+ * logit that could be among them is scored, so the penalties of `sampler`, which may be NULL, must raise none. */
+static void gather_best(const wn_sampler *sampler, wn_logit_row row, int count, candidate *heap, int k, float bar) {
     const float *logits = row.logits;
-    for (int i = k - 1; i >= 0; i--) sift_down(heap, k, i, (candidate){score_of(sampler, logits, i), i});
-    for (int start = k - k % BLOCK; start < count; start += BLOCK) {
-        int end = WN_MIN(start + BLOCK, count);
-        if (row.peaks && start % PEAKS_SPAN == 0 && count - start >= PEAKS_SPAN &&
-            !block_exceeds(row.peaks + start / BLOCK, heap[0].score)) {
-            start += PEAKS_SPAN - BLOCK;
-            continue;
+    int taken = bar > -INFINITY ? 0 : k, all_blocks = WN_CEIL_DIV(count, BLOCK);
+    for (int i = k - 1; i >= 0; i--) sift_down(heap, k, i, (candidate){taken ? score_of(sampler, logits, i) : bar, i});
+    for (int first = 0; first < all_blocks; first += BLOCK) {
+        int left = all_blocks - first;
+        uint64_t blocks = row.peaks ? bits_above(row.peaks + first, left, heap[0].score) : first_bits(left);
+        for (; blocks; blocks &= blocks - 1) {
+            int block = first + __builtin_ctzll(blocks), start = block * BLOCK;
+            if ((row.peaks && row.peaks[block] <= heap[0].score) || !allowed_in(sampler, block)) continue;
+            for (uint64_t bits = bits_above(logits + start, count - start, heap[0].score); bits; bits &= bits - 1) {
+                int i = start + __builtin_ctzll(bits);
+                float score = score_of(sampler, logits, i);
+                if (i >= taken && score > heap[0].score) sift_down(heap, k, 0, (candidate){score, i});
+            }
         }
-        if ((row.peaks && row.peaks[start / BLOCK] <= heap[0].score) || !allowed_in(sampler, start / BLOCK)) continue;
-        if (!row.peaks && end - start == BLOCK && !block_exceeds(logits + start, heap[0].score)) continue;
-        for (int i = WN_MAX(start, k); i < end; i++)
-            if (logits[i] > heap[0].score && score_of(sampler, logits, i) > heap[0].score)
-                sift_down(heap, k, 0, (candidate){score_of(sampler, logits, i), i});
     }
+}
+
+/* The first of every `step`-th value that equals `wanted`, or else the last of them. */
+static int place_of(const float *values, int first, int step, int end, float wanted) {
+    while (first + step < end && values[first] != wanted) first += step;
+    return first;
+}
+
+/* Just under the scores of `k` tokens that are among the best, or nearly: the peaks are dealt into BLOCK piles, and the
+ * highest piles each name one. A bar that rose as the row was read would wait for five times as many blocks. */
+static float find_bar(const wn_sampler *sampler, wn_logit_row row, int count, candidate *highest, int k) {
+    int blocks = count / PEAKS_SPAN * BLOCK;
+    if (!row.peaks || !blocks || k > BLOCK) return -INFINITY;
+    float piles[BLOCK], least = INFINITY;
+    memcpy(piles, row.peaks, sizeof piles);
+    for (const float *peaks = row.peaks + BLOCK; peaks < row.peaks + blocks; peaks += BLOCK)
+        for (int i = 0; i < BLOCK; i++) piles[i] = WN_MAX(peaks[i], piles[i]);
+    gather_best(NULL, (wn_logit_row){piles, NULL}, BLOCK, highest, k, -INFINITY);
+    for (candidate *best = highest; best < highest + k; best++) {
+        best->token = BLOCK * place_of(row.peaks, best->token, BLOCK, blocks, best->score);
+        for (size_t i = 0; i < BLOCK; i += CACHE_LINE / sizeof(float)) __builtin_prefetch(row.logits + best->token + i);
+    }
+    for (const candidate *best = highest; best < highest + k; best++) {
+        winnow_token token = place_of(row.logits, best->token, 1, best->token + BLOCK, best->score);
+        least = fminf(least, score_of(sampler, row.logits, token));
+    }
+    return nextafterf(least, -INFINITY);
+}
+
+/* As gather_best, but the best first. */
+static void select_best(const wn_sampler *sampler, wn_logit_row row, int count, candidate *heap, int k) {
+    gather_best(sampler, row, count, heap, k, find_bar(sampler, row, count, heap, k));
     for (int size = k - 1; size > 0; size--) {
         candidate worst = heap[0];
         sift_down(heap, size, 0, heap[size]);
@@ -294,24 +345,13 @@ static double weigh(const float *scores, float *weights, int count, float best, 
 
 /* ---- Top-p and min-p ---- */
 
-/* A bit for each weight of a block that is above `bar`. The product gathers eight bytes' low bits. */
-static uint64_t bits_above(const float *weights, float bar) {
-    uint8_t above[BLOCK];
-    uint64_t words[BLOCK / 8], bits = 0;
-    for (int i = 0; i < BLOCK; i++) above[i] = weights[i] > bar;
-    memcpy(words, above, sizeof words);
-    for (int i = 0; i < BLOCK / 8; i++) bits |= words[i] * 0x0102040810204080 >> 56 << 8 * i;
-    return bits;
-}
-
 /* Keeps, in order, the weights above `bar`, and the first `ties` that equal it. With no `tokens`, a weight's is its
  * index. */
 static int keep_above(wn_sampler *sampler, const winnow_token *tokens, int count, float bar, double ties) {
     float *weights = sampler->weights, under = ties > 0 ? nextafterf(bar, 0) : bar;
     int kept = 0;
     for (int start = 0; start < count; start += BLOCK) {
-        if (!block_exceeds(weights + start, under)) continue;
-        for (uint64_t bits = bits_above(weights + start, under); bits; bits &= bits - 1) {
+        for (uint64_t bits = bits_above(weights + start, BLOCK, under); bits; bits &= bits - 1) {
             int i = start + __builtin_ctzll(bits);
             if (weights[i] == bar && ties-- <= 0) continue;
             weights[kept] = weights[i];

@@ -158,15 +158,17 @@ static void a_long_row_hides_its_likeliest_in_no_block_of_peaks(void **state) {
 
 static void peaks_change_no_pick(void **state) {
     (void)state;
-    static const uint64_t allowed[PEAKS] = {0x5555, 0, UINT64_MAX, 1, 0xff00};
-    float logits[SIZE], peaks[PEAKS];
-    for (int trial = 0; trial < 1200; trial++) {
-        for (int i = 0; i < SIZE; i++) logits[i] = floorf(4 * wn_random_normal(trial, i)) / 2 - 3;
-        wn_find_peaks(logits, SIZE, peaks);
+    enum { BLOCKS = 2 * WN_PEAK_BLOCK + 9, LONG = BLOCKS * WN_PEAK_BLOCK - 19 };
+    uint64_t allowed[BLOCKS];
+    float logits[LONG], peaks[BLOCKS];
+    for (int i = 0; i < BLOCKS; i++) allowed[i] = (uint64_t[]){0x5555, 0, UINT64_MAX, 1, 0xff00}[i % 5];
+    for (int trial = 0; trial < 240; trial++) {
+        for (int i = 0; i < LONG; i++) logits[i] = floorf(4 * wn_random_normal(trial, i)) / 2 - 3;
+        wn_find_peaks(logits, LONG, peaks);
         winnow_sampling sampling = plain;
-        sampling.top_k = (int[]){1, 20, 70, 0}[trial % 4], sampling.top_p = trial < 600 ? 0.9f : 1;
+        sampling.top_k = (int[]){1, 20, 70, 0}[trial % 4], sampling.top_p = trial < 120 ? 0.9f : 1;
         sampling.presence_penalty = (float[]){0, 1.5f, -4}[trial % 3];
-        wn_sampler *sampler = wn_sampler_new(&sampling, SIZE, NULL);
+        wn_sampler *sampler = wn_sampler_new(&sampling, LONG, NULL);
         for (int position = 0; position < 10; position++) {
             const uint64_t *mask = trial % 5 ? NULL : allowed;
             winnow_token token = wn_sampler_pick_among(sampler, (wn_logit_row){logits, NULL}, mask, position);

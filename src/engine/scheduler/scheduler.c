@@ -6,9 +6,9 @@
 #include "engine/scheduler/jobs.h"
 #include "engine/stages/stages.h"
 
-#define PIPELINE_DEBT 0.25 /* seconds of decoding that are paid at once, since each time empties the pipeline */
+#define PIPELINE_DEBT 0.25  /* seconds of decoding that are paid at once, since each time empties the pipeline */
 #define INTAKE_SECONDS 0.03 /* of resuming from the cache, after which those who are generating get a pass */
-#define WATCH_SECONDS 0.25 /* between looks at the other ranks, while idle */
+#define WATCH_SECONDS 0.25  /* between looks at the other ranks, while idle */
 
 wn_scheduler *wn_scheduler_new(winnow_model *model, const wn_scheduler_calls *calls, winnow_error *error) {
     wn_engine *engine = model->engine;
