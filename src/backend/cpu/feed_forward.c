@@ -8,7 +8,7 @@
 typedef struct group {
     wn_expert_slot matrices;
     int first, count;
-    bool tiled;
+    wn_method method;
 } group;
 
 typedef struct network_job {
@@ -26,18 +26,18 @@ typedef struct network_job {
 } network_job;
 
 static void take_memory(wn_step *step, network_job *job, wn_ref x, int entries, int groups) {
-    bool codes = wn_wants_codes(step, job->gate) || wn_wants_codes(step, job->up) ||
-                 (job->valve && wn_wants_codes(step, job->valve));
-    job->input = wn_input_take(step, wn_ref_pointer(x), step->rows, job->gate->cols, codes);
+    unsigned forms =
+        wn_forms_for(step, job->gate) | wn_forms_for(step, job->up) | (job->valve ? wn_forms_for(step, job->valve) : 0);
+    job->input = wn_input_take(step, wn_ref_pointer(x), step->rows, job->gate->cols, forms);
     job->hidden = wn_input_take_for(step, job->down, entries);
     job->work = wn_workspaces_take(step, WN_MAX(job->gate->cols, job->down->cols));
     job->groups = wn_scratch_take(step, groups * sizeof(group));
 }
 
 static void add_groups(network_job *job, wn_expert_slot matrices, int count, int size) {
-    bool tiled = wn_worth_tiling(job->step, count);
+    wn_method method = wn_method_for(job->step, count);
     for (int done = 0; done < count; done += size)
-        job->groups[job->group_count++] = (group){matrices, job->entries + done, WN_MIN(size, count - done), tiled};
+        job->groups[job->group_count++] = (group){matrices, job->entries + done, WN_MIN(size, count - done), method};
     job->entries += count;
 }
 
@@ -47,7 +47,7 @@ static void hidden_slab(void *context, int item, int thread) {
     int slabs = WN_CEIL_DIV(job->gate->rows, job->slab), first = item % slabs * job->slab;
     const group *at = &job->groups[item / slabs];
     wn_workspace *work = wn_per_thread_of(job->work, thread);
-    wn_batch batch = {&job->input, at->first, at->count, job->input_rows, at->tiled, 0, 0};
+    wn_batch batch = {&job->input, at->first, at->count, job->input_rows, at->method, 0, 0};
     wn_slab gate = wn_slab_at(job->gate, at->matrices.gate, first, job->slab);
     wn_slab up = wn_slab_at(job->up, at->matrices.up, first, job->slab);
     wn_multiply(cpu, &gate, &batch, work, work->more_results);
@@ -74,7 +74,7 @@ static void output_slab(void *context, int item, int thread) {
     const group *at = &job->groups[item / slabs];
     wn_workspace *work = wn_per_thread_of(job->work, thread);
     wn_slab down = wn_slab_at(job->down, at->matrices.down, item % slabs * job->slab, job->slab);
-    wn_multiply(cpu, &down, &(wn_batch){&job->hidden, at->first, at->count, NULL, at->tiled, 0, 0}, work,
+    wn_multiply(cpu, &down, &(wn_batch){&job->hidden, at->first, at->count, NULL, at->method, 0, 0}, work,
                 work->results);
     for (int i = 0, entry = at->first; i < at->count; i++, entry++) {
         float *out =

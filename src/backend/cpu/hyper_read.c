@@ -90,9 +90,9 @@ void wn_cpu_hyper_read(const wn_step *caller, const wn_hyper_read_op *op) {
     read_job job = {.step = &step, .op = op, .streams = op->write.streams, .width = op->write.width};
     int flat = job.streams * job.width;
     bool injects = op->inject.data.buffer != NULL;
-    bool codes = wn_wants_codes(&step, &op->down) || (injects && wn_wants_codes(&step, &op->inject));
+    unsigned forms = wn_forms_for(&step, &op->down) | (injects ? wn_forms_for(&step, &op->inject) : 0);
     float *normed = wn_scratch_take(&step, (size_t)step.rows * flat * sizeof(float));
-    job.normed = wn_input_take(&step, normed, step.rows, flat, codes);
+    job.normed = wn_input_take(&step, normed, step.rows, flat, forms);
     job.low = wn_input_take_for(&step, &op->up, step.rows);
     job.work = wn_workspaces_take(&step, WN_MAX(flat, op->up.cols));
     if (!wn_step_proceed(&step)) return;

@@ -5,16 +5,20 @@
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-enum { AVX2 = 1, AVX512 = 2, AVX_VNNI = 4, AVX512_VNNI = 8 };
+#include "backend/cpu/amx.h"
+
+enum { AVX2 = 1, AVX512 = 2, AVX_VNNI = 4, AVX512_VNNI = 8, AMX = 16 };
 
 const wn_switch wn_cpu_switches[] = {
     {"avx2", "AVX2 kernels, and all above them"},
     {"avx512", "AVX-512 kernels"},
     {"vnni", "8-bit dot product instructions, in AVX2 and AVX-512"},
+    {"amx", "matrix units, for prompts"},
     {0},
 };
 
 static const wn_cpu_level levels[] = {
+    {"AMX", AVX2 | AVX512 | AVX512_VNNI | AMX, wn_fill_kernels_amx},
     {"AVX-512 VNNI", AVX2 | AVX512 | AVX512_VNNI, wn_fill_kernels_avx512_vnni},
     {"AVX-512", AVX2 | AVX512, wn_fill_kernels_avx512},
     {"AVX2 VNNI", AVX2 | AVX_VNNI, wn_fill_kernels_avx2_vnni},
@@ -37,6 +41,7 @@ static unsigned usable_features(const wn_backend_options *options) {
     if (wn_switched_off(options, "avx2")) features &= ~AVX2;
     if (wn_switched_off(options, "avx512")) features &= ~AVX512;
     if (wn_switched_off(options, "vnni")) features &= ~(AVX_VNNI | AVX512_VNNI);
+    if (!wn_switched_off(options, "amx") && wn_amx_claim()) features |= AMX;
     return features;
 }
 

@@ -4,7 +4,7 @@
 #include "backend/cpu/multiply.h"
 #include "base/system.h"
 
-enum { PIECE = 1 << 20, TILE_COLS = 2 * WN_SPAN, TILE_INPUTS = 48, TILE_REPEATS = 64 };
+enum { PIECE = 1 << 20, TILE_COLS = 2 * WN_SPAN, TILE_INPUTS = 96, TILE_REPEATS = 32 };
 
 typedef struct probe {
     const wn_cpu *cpu;
@@ -41,6 +41,8 @@ static void multiply_tile(void *context, int task, int thread) {
     for (int i = 0; i < TILE_REPEATS; i++) {
         if (p->cpu->backend.precise)
             kernels->float_tile(&(wn_float_tile){floats, TILE_INPUTS, TILE_COLS, 0, 1, floats[0], out, WN_SLAB, true});
+        else if (kernels->bf16_tile)
+            kernels->bf16_tile(&(wn_bf16_tile){(const void *)p->memory, 0, TILE_INPUTS, TILE_COLS, p->memory, out});
         else
             kernels->code_tile(kernels->blocks[WN_Q4_K].coding, p->memory, spans, TILE_INPUTS, 0, TILE_COLS, out);
     }

@@ -4,9 +4,17 @@
 
 enum {
     TILED_FROM = 6,        /* inputs */
+    MATRICES_FROM = 24,    /* with fewer, widening the codes takes longer than the matrix units save */
     PANEL_CODE_SPANS = 64, /* over all of a panel's rows: 24 KiB, which stays in the first cache */
     DECODE_SLAB = WN_GROUP,
+    BF16_PIECE = 2 * WN_SPAN, /* columns, which fill the workspace's panel */
 };
+
+/* What a product on matrix units keeps in the workspace's rows. */
+typedef struct matrix_memory {
+    wn_weight_span unpacked[WN_MAX_PANEL], codes[WN_MAX_PANEL];
+    uint16_t inputs[WN_MAX_BATCH][BF16_PIECE | WN_GROUP];
+} matrix_memory;
 
 static bool is_float(wn_type type) {
     return type == WN_F32 || type == WN_F16 || type == WN_BF16;
@@ -16,21 +24,34 @@ static size_t span_count(int cols) {
     return WN_CEIL_DIV(cols, WN_SPAN);
 }
 
-/* ---- Inputs ---- */
-
-bool wn_wants_codes(const wn_step *step, const wn_weight *weight) {
-    return !step->backend->precise && !is_float(weight->type);
+/* Those that lose nothing much in bf16. */
+static bool suits_matrices(wn_type type) {
+    return type == WN_BF16 || !is_float(type);
 }
 
-wn_input wn_input_take(wn_step *step, float *floats, int rows, int cols, bool codes) {
-    return (wn_input){rows, cols, floats,
-                      codes ? wn_scratch_take(step, rows * span_count(cols) * sizeof(wn_input_span)) : NULL};
+/* An odd number of cache lines, so that a tile's rows fall in different sets. */
+static size_t bf16_stride(int cols) {
+    return cols | WN_GROUP;
+}
+
+/* ---- Inputs ---- */
+
+unsigned wn_forms_for(const wn_step *step, const wn_weight *weight) {
+    bool matrices = suits_matrices(weight->type) && wn_method_for(step, step->rows) == WN_BY_MATRICES;
+    return (!step->backend->precise && !is_float(weight->type) ? WN_AS_CODES : 0) | (matrices ? WN_AS_BF16 : 0);
+}
+
+wn_input wn_input_take(wn_step *step, float *floats, int rows, int cols, unsigned forms) {
+    wn_input input = {.rows = rows, .cols = cols, .floats = floats};
+    if (forms & WN_AS_CODES) input.spans = wn_scratch_take(step, rows * span_count(cols) * sizeof *input.spans);
+    if (forms & WN_AS_BF16) input.bf16 = wn_scratch_take(step, rows * bf16_stride(cols) * sizeof *input.bf16);
+    return input;
 }
 
 wn_input wn_input_take_for(wn_step *step, const wn_weight *weight, int rows) {
-    bool codes = wn_wants_codes(step, weight);
-    float *floats = codes ? NULL : wn_scratch_take(step, (size_t)rows * weight->cols * sizeof(float));
-    return wn_input_take(step, floats, rows, weight->cols, codes);
+    unsigned forms = wn_forms_for(step, weight);
+    float *floats = forms & WN_AS_CODES ? NULL : wn_scratch_take(step, (size_t)rows * weight->cols * sizeof(float));
+    return wn_input_take(step, floats, rows, weight->cols, forms);
 }
 
 void wn_input_set(const wn_step *step, const wn_input *input, size_t row, int first, int count, const float *values) {
@@ -38,6 +59,8 @@ void wn_input_set(const wn_step *step, const wn_input *input, size_t row, int fi
     if (place && place != values) memcpy(place, values, count * sizeof *values);
     if (input->spans)
         wn_kernels_of(step)->quantize(values, first, count, input->cols, input->spans + row * span_count(input->cols));
+    if (input->bf16)
+        wn_kernels_of(step)->narrow_bf16(values, count, input->bf16 + row * bf16_stride(input->cols) + first);
 }
 
 typedef struct quantize_job {
@@ -53,33 +76,37 @@ static void quantize_row(void *context, int row, int thread) {
 }
 
 void wn_input_quantize(const wn_step *step, const wn_input *input) {
-    if (input->spans)
+    if (input->spans || input->bf16)
         wn_cpu_for(wn_cpu_of(step), input->rows, (size_t)4 * input->cols, quantize_row, &(quantize_job){step, input});
 }
 
 /* ---- Tiling ---- */
 
-bool wn_worth_tiling(const wn_step *step, int inputs) {
-    return step->kind == WN_STEP_PROMPT && inputs >= TILED_FROM;
+wn_method wn_method_for(const wn_step *step, int inputs) {
+    if (step->kind != WN_STEP_PROMPT || inputs < TILED_FROM) return WN_BY_ROWS;
+    bool matrices = wn_kernels_of(step)->bf16_tile && !step->backend->precise && inputs >= MATRICES_FROM;
+    return matrices ? WN_BY_MATRICES : WN_BY_TILES;
 }
 
 wn_tiling wn_tiling_of(const wn_step *step, int weight_rows) {
-    if (!wn_worth_tiling(step, step->rows)) return (wn_tiling){DECODE_SLAB, step->rows, 1, false};
+    wn_method method = wn_method_for(step, step->rows);
+    if (method == WN_BY_ROWS) return (wn_tiling){DECODE_SLAB, step->rows, 1, method};
     /* Each batch unpacks the weights again, so batches shrink only to give every thread a few items. */
     int wanted = 4 * (wn_pool_threads(wn_cpu_of(step)->pool) - 1), slabs = WN_CEIL_DIV(weight_rows, WN_SLAB);
     int batches = WN_MAX(WN_CEIL_DIV(step->rows, WN_MAX_BATCH), WN_MIN(WN_CEIL_DIV(wanted, slabs), step->rows / 32));
     int batch = WN_ROUND_UP(WN_CEIL_DIV(step->rows, batches), 8);
-    return (wn_tiling){WN_SLAB, batch, WN_CEIL_DIV(step->rows, batch), true};
+    return (wn_tiling){WN_SLAB, batch, WN_CEIL_DIV(step->rows, batch), method};
 }
 
 wn_batch wn_tiling_batch(const wn_step *step, const wn_tiling *tiling, const wn_input *input, int index) {
     int first = index * tiling->batch;
     return (wn_batch){
-        .input = input, .first = first, .count = WN_MIN(tiling->batch, step->rows - first), .tiled = tiling->tiled};
+        .input = input, .first = first, .count = WN_MIN(tiling->batch, step->rows - first), .method = tiling->method};
 }
 
 wn_per_thread wn_workspaces_take(wn_step *step, int cols) {
     size_t floats = WN_MAX(WN_QUAD * span_count(cols), WN_MAX_PANEL) * WN_SPAN;
+    if (wn_kernels_of(step)->bf16_tile) floats = WN_MAX(floats, sizeof(matrix_memory) / sizeof(float));
     return wn_per_thread_take(step, sizeof(wn_workspace) + floats * sizeof(float));
 }
 
@@ -128,7 +155,7 @@ static void prefetch_next_piece(const product *p, int row, size_t skipped, size_
     prefetch((uintptr_t)p->slab->data + row * p->slab->row_bytes + skipped, bytes);
 }
 
-static void pack_codes(const product *p, int first, int col, int cols) {
+static void pack_codes(const product *p, int first, int col, int cols, void *panel) {
     wn_weight_span *unpacked = (wn_weight_span *)p->work->rows;
     size_t spans = span_count(cols), span_bytes = wn_type_bytes(p->slab->type, WN_SPAN),
            skipped = col / WN_SPAN * span_bytes;
@@ -139,7 +166,7 @@ static void pack_codes(const product *p, int first, int col, int cols) {
     int words = WN_SPAN_WORDS - (p->blocks->coding.halved ? 0 : 2 * WN_SPAN_GROUPS);
     for (size_t s = 0; s < spans; s++)
         p->kernels->transpose(unpacked + s, spans * sizeof *unpacked, words,
-                              p->work->panel + s * WN_SPAN_WORDS * p->kernels->panel);
+                              (wn_weight_span *)panel + s * p->kernels->panel);
 }
 
 static void tile_codes(const product *p, const wn_input_span *const *x) {
@@ -148,7 +175,7 @@ static void tile_codes(const product *p, const wn_input_span *const *x) {
     for (int col = 0; col < p->cols; col += piece) {
         int cols = WN_MIN(piece, p->cols - col);
         for (int first = 0; first < p->slab->rows; first += panel) {
-            pack_codes(p, first, col, cols);
+            pack_codes(p, first, col, cols, p->work->panel);
             p->kernels->code_tile(p->blocks->coding, p->work->panel, x, p->inputs, col / WN_SPAN, cols,
                                   &p->out[0][first]);
         }
@@ -219,12 +246,63 @@ static size_t input_row(const wn_batch *batch, int i) {
     return batch->groups ? row * batch->groups + batch->group : row;
 }
 
+static void pack_pairs(const product *p, int first, int col, int cols) {
+    matrix_memory *memory = (matrix_memory *)p->work->rows;
+    int panel = p->kernels->panel;
+    for (int done = 0; done < cols; done += WN_SPAN) {
+        int count = WN_MIN(WN_SPAN, cols - done);
+        float *pairs = p->work->panel + (size_t)done / 2 * panel;
+        if (p->slab->type != WN_BF16) {
+            pack_codes(p, first, col + done, count, memory->codes);
+            p->kernels->expand_panel(p->blocks->coding, memory->codes, count, pairs);
+            continue;
+        }
+        size_t bytes = count * sizeof(uint16_t), skipped = (col + done) * sizeof(uint16_t);
+        for (int j = 0; j < panel; j++) {
+            prefetch_next_piece(p, first + j, skipped, bytes);
+            memcpy((uint8_t *)memory + j * bytes, slab_row(p->slab, first + j) + skipped, bytes);
+        }
+        p->kernels->transpose(memory, bytes, count / 2, pairs);
+    }
+}
+
+/* Matrix units need evenly spaced inputs, so those that are picked are copied. */
+static wn_bf16_tile tile_of_inputs(const product *p, const wn_batch *batch, int col) {
+    size_t stride = bf16_stride(p->cols);
+    const uint16_t *rows = batch->input->bf16 + col;
+    wn_bf16_tile tile = {.rows = rows + input_row(batch, 0) * stride,
+                         .stride = stride * WN_MAX(batch->groups, 1),
+                         .count = p->inputs,
+                         .depth = WN_MIN(BF16_PIECE, p->cols - col),
+                         .panel = p->work->panel};
+    if (!batch->picks) return tile;
+    matrix_memory *memory = (matrix_memory *)p->work->rows;
+    for (int i = 0; i < p->inputs; i++)
+        memcpy(memory->inputs[i], rows + input_row(batch, i) * stride, tile.depth * sizeof *rows);
+    tile.rows = memory->inputs[0], tile.stride = WN_COUNT(memory->inputs[0]);
+    return tile;
+}
+
+static void tile_bf16(const product *p, const wn_batch *batch) {
+    memset(p->out, 0, p->inputs * sizeof *p->out);
+    for (int col = 0; col < p->cols; col += BF16_PIECE) {
+        wn_bf16_tile tile = tile_of_inputs(p, batch, col);
+        for (int first = 0; first < p->slab->rows; first += p->kernels->panel) {
+            pack_pairs(p, first, col, tile.depth);
+            tile.out = &p->out[0][first];
+            p->kernels->bf16_tile(&tile);
+        }
+    }
+}
+
 void wn_multiply(const wn_cpu *cpu, const wn_slab *slab, const wn_batch *batch, wn_workspace *work, wn_results out) {
     const wn_input *input = batch->input;
     product p = {&cpu->kernels, &cpu->kernels.blocks[slab->type], slab, input->cols, batch->count, work, out};
-    bool tiled = batch->tiled && !slab->narrow;
+    bool tiled = batch->method != WN_BY_ROWS && !slab->narrow;
     if (batch->count <= 0) return;
-    if (input->spans && !is_float(slab->type)) {
+    if (tiled && batch->method == WN_BY_MATRICES && input->bf16 && suits_matrices(slab->type)) {
+        tile_bf16(&p, batch);
+    } else if (input->spans && !is_float(slab->type)) {
         const wn_input_span *x[WN_MAX_BATCH];
         for (int i = 0; i < batch->count; i++) x[i] = input->spans + input_row(batch, i) * span_count(input->cols);
         (tiled ? tile_codes : dot_codes)(&p, x);

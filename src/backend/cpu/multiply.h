@@ -6,18 +6,22 @@
 
 enum { WN_MAX_BATCH = 256 };
 
-/* Rows of activations. Quantized weights multiply the spans, where there are any; all else multiplies the floats. */
+/* Rows of activations. Matrix units multiply the bf16, and quantized weights otherwise the spans, where there are any;
+ * all else multiplies the floats. */
 typedef struct wn_input {
     int rows, cols;
     float *floats;        /* [rows][cols] */
     wn_input_span *spans; /* [rows][cols / WN_SPAN, rounded up] */
+    uint16_t *bf16;       /* [rows][cols and some padding] */
 } wn_input;
 
-/* Whether inputs are rounded to 8 bits for this weight. */
-bool wn_wants_codes(const wn_step *step, const wn_weight *weight);
+enum { WN_AS_CODES = 1, WN_AS_BF16 = 2 };
 
-/* An input over `floats`, or over none, with room for its spans if it needs `codes`. */
-wn_input wn_input_take(wn_step *step, float *floats, int rows, int cols, bool codes);
+/* The rounded forms that this weight wants of its inputs. */
+unsigned wn_forms_for(const wn_step *step, const wn_weight *weight);
+
+/* An input over `floats`, or over none, with room for those `forms`. */
+wn_input wn_input_take(wn_step *step, float *floats, int rows, int cols, unsigned forms);
 
 /* An input that only `weight` reads. */
 wn_input wn_input_take_for(wn_step *step, const wn_weight *weight, int rows);
@@ -25,16 +29,20 @@ wn_input wn_input_take_for(wn_step *step, const wn_weight *weight, int rows);
 /* Sets whole groups of a row. `values` may already be in their place. */
 void wn_input_set(const wn_step *step, const wn_input *input, size_t row, int first, int count, const float *values);
 
-/* Makes the spans from the floats, on all threads. */
+/* Makes the rounded forms from the floats, on all threads. */
 void wn_input_quantize(const wn_step *step, const wn_input *input);
+
+/* By the number of inputs that a weight has in all: as in decoding; or by panels, on vector or on matrix units. By any
+ * of them, a result does not depend on the rest of its batch. */
+typedef enum wn_method { WN_BY_ROWS, WN_BY_TILES, WN_BY_MATRICES } wn_method;
+
+wn_method wn_method_for(const wn_step *step, int inputs);
 
 typedef struct wn_batch {
     const wn_input *input;
     int first, count;
     const int32_t *picks; /* optional: entry i is row picks[i] of the input, not row i */
-    /* Worth transposing the weights for. If not, each result is summed as in decoding. Either way it does not depend
-     * on the rest of the batch. */
-    bool tiled;
+    wn_method method;
     int group, groups; /* if `groups` is not 0, row r stands for row r * groups + group */
 } wn_batch;
 
@@ -42,12 +50,11 @@ typedef struct wn_batch {
 typedef struct wn_tiling {
     int slab;           /* weight rows at a time */
     int batch, batches; /* rows of the step at a time */
-    bool tiled;
+    wn_method method;
 } wn_tiling;
 
 /* `weight_rows` counts all that one job multiplies. */
 wn_tiling wn_tiling_of(const wn_step *step, int weight_rows);
-bool wn_worth_tiling(const wn_step *step, int inputs);
 wn_batch wn_tiling_batch(const wn_step *step, const wn_tiling *tiling, const wn_input *input, int index);
 
 typedef struct wn_slab {

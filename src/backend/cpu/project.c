@@ -39,17 +39,17 @@ static void project_slab(void *context, int item, int thread) {
     }
 }
 
-static void project(const wn_step *caller, const wn_project_op *op, bool codes) {
+static void project(const wn_step *caller, const wn_project_op *op, unsigned forms) {
     wn_step step = *caller;
     int cols = op->products[0].weight.cols, rows = 0;
     project_job job = {.step = &step, .op = op, .groups = WN_MAX(op->groups, 1)};
-    job.input = wn_input_take(&step, wn_ref_pointer(op->x), step.rows * job.groups, cols, codes);
+    job.input = wn_input_take(&step, wn_ref_pointer(op->x), step.rows * job.groups, cols, forms);
     job.work = wn_workspaces_take(&step, cols);
     if (!wn_step_proceed(&step)) return;
     for (int p = 0; p < op->count; p++) rows += op->products[p].weight.rows;
     job.tiling = wn_tiling_of(&step, rows);
     int threads = wn_pool_threads(wn_cpu_of(&step)->pool);
-    while (!job.tiling.tiled && job.tiling.slab > WN_QUAD && rows / job.tiling.slab < 4 * (threads - 1))
+    while (job.tiling.method == WN_BY_ROWS && job.tiling.slab > WN_QUAD && rows / job.tiling.slab < 4 * (threads - 1))
         job.tiling.slab /= 2;
     for (int p = 0; p < op->count; p++)
         job.slabs += job.groups * WN_CEIL_DIV(op->products[p].weight.rows / job.groups, job.tiling.slab);
@@ -59,9 +59,9 @@ static void project(const wn_step *caller, const wn_project_op *op, bool codes) 
 }
 
 void wn_cpu_project(const wn_step *caller, const wn_project_op *op) {
-    bool codes = false;
-    for (int p = 0; p < op->count; p++) codes |= wn_wants_codes(caller, &op->products[p].weight);
-    if (op->count > 0) project(caller, op, codes);
+    unsigned forms = 0;
+    for (int p = 0; p < op->count; p++) forms |= wn_forms_for(caller, &op->products[p].weight);
+    if (op->count > 0) project(caller, op, forms);
 }
 
 typedef struct route_job {
@@ -115,6 +115,6 @@ void wn_cpu_route(const wn_step *caller, const wn_route_op *op) {
     wn_run_shared_expert(caller, op);
     wn_step step = *caller;
     route_job job = {op, wn_scratch_take_ref(&step, (size_t)step.rows * op->router.rows * sizeof(float))};
-    project(&step, &(wn_project_op){.x = op->x, .products = {{op->router, job.logits}}, .count = 1}, false);
+    project(&step, &(wn_project_op){.x = op->x, .products = {{op->router, job.logits}}, .count = 1}, 0);
     if (wn_step_proceed(&step)) wn_cpu_for(wn_cpu_of(&step), step.rows, (size_t)16 * op->router.rows, route_row, &job);
 }

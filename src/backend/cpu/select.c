@@ -41,8 +41,10 @@ static void score_keys(void *context, int item, int thread) {
                               WN_MIN(job->slab, visible - block), wn_per_thread_of(job->spare, thread));
 
     wn_workspace *work = wn_per_thread_of(job->work, thread);
-    wn_batch batch = {
-        .input = &job->queries, .first = first * heads, .count = rows * heads, .tiled = rows * heads >= TILED_FROM};
+    wn_batch batch = {.input = &job->queries,
+                      .first = first * heads,
+                      .count = rows * heads,
+                      .method = rows * heads >= TILED_FROM ? WN_BY_TILES : WN_BY_ROWS};
     wn_multiply(wn_cpu_of(job->step), &keys, &batch, work, work->results);
     for (int i = 0; i < rows; i++) {
         const float *weights = what->weights.buffer ? wn_floats(what->weights, job->first + first + i, heads) : NULL;
@@ -93,7 +95,7 @@ void wn_select(const wn_step *caller, const wn_selection *selection) {
                       .stride = step.context / selection->block,
                       .slab = WN_MIN(WN_SLAB, WN_PAGE_TOKENS / selection->block)};
     float *floats = selection->coded ? NULL : wn_scratch_take(&step, (size_t)queries * dim * sizeof(float));
-    job.queries = wn_input_take(&step, floats, queries, dim, selection->coded);
+    job.queries = wn_input_take(&step, floats, queries, dim, selection->coded ? WN_AS_CODES : 0);
     job.scores = wn_scratch_take(&step, at_once * job.stride * sizeof(float));
     job.work = wn_workspaces_take(&step, dim);
     job.spare = wn_per_thread_take(&step, (size_t)WN_SLAB * dim * sizeof(float));

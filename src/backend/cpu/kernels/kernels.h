@@ -60,6 +60,15 @@ typedef struct wn_float_tile {
     bool accumulate;
 } wn_float_tile;
 
+/* out[i * WN_SLAB + lane] += sum over k < depth of rows[i * stride + k] * panel[k / 2][lane][k % 2] */
+typedef struct wn_bf16_tile {
+    const uint16_t *rows;
+    size_t stride;
+    int count, depth;
+    const void *panel;
+    float *out;
+} wn_bf16_tile;
+
 /* Rows stored as floats, anywhere in memory. Reading row j also prefetches as much from ahead[j]. */
 typedef struct wn_float_rows {
     wn_type type;
@@ -104,6 +113,11 @@ typedef struct wn_cpu_kernels {
     void (*code_tile)(wn_coding coding, const void *panel, const wn_input_span *const *x, int inputs, int first,
                       int cols, float *out);
     void (*float_tile)(const wn_float_tile *tile);
+
+    /* bf16.c; and the product, which only a level with matrix units has */
+    void (*narrow_bf16)(const float *values, int count, uint16_t *narrowed);
+    void (*expand_panel)(wn_coding coding, const void *span, int cols, void *pairs); /* one span of a panel of codes */
+    void (*bf16_tile)(const wn_bf16_tile *tile);
 
     /* floats.c */
     void (*widen)(wn_type type, const void *stored, int count, float *values);

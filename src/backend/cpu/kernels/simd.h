@@ -12,7 +12,8 @@
 #define WN_EXPAND_JOIN(name, isa) WN_JOIN(name, isa)
 #define FOR_ISA(name) WN_EXPAND_JOIN(name, WN_ISA)
 wn_fill_kernels_fn FOR_ISA(wn_fill_blocks), FOR_ISA(wn_fill_q2_0), FOR_ISA(wn_fill_tiles), FOR_ISA(wn_fill_floats),
-    FOR_ISA(wn_fill_vectors), FOR_ISA(wn_fill_rounding), FOR_ISA(wn_fill_scores), FOR_ISA(wn_fill_mixers);
+    FOR_ISA(wn_fill_vectors), FOR_ISA(wn_fill_rounding), FOR_ISA(wn_fill_scores), FOR_ISA(wn_fill_mixers),
+    FOR_ISA(wn_fill_bf16);
 
 /* Kernels are specialised by calling such functions with constants. */
 #define INLINE static inline __attribute__((always_inline))
@@ -87,6 +88,19 @@ INLINE floats clamped(floats v, float low, float high) {
 #endif
 
 enum { PANEL = PANEL_VECTORS * LANES, GROUP_VECTORS = WN_GROUP / LANES };
+
+/* A panel's words: the codes, scales and offsets of a wn_weight_span, for each lane. */
+INLINE const ints *panel_words(const ints *span, size_t offset) {
+    return span + offset / 4 * PANEL_VECTORS;
+}
+
+INLINE const ints *panel_scales(const ints *span, size_t group, size_t half) {
+    return panel_words(span, WN_SPAN + 4 * (half * 2 * WN_SPAN_GROUPS + group));
+}
+
+INLINE const ints *panel_offsets(const ints *scales) {
+    return panel_words(scales, sizeof(float) * WN_SPAN_GROUPS);
+}
 
 INLINE floats load_int8(const void *from) {
     return __builtin_convertvector(load_codes(from), floats);

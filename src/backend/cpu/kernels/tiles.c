@@ -21,11 +21,6 @@ typedef struct code_method {
 
 typedef ints code_sums[CODE_TILE][PANEL_VECTORS];
 
-/* A panel's words: the codes, scales and offsets of a wn_weight_span, for each lane. */
-INLINE const ints *panel_words(const ints *span, size_t offset) {
-    return span + offset / 4 * PANEL_VECTORS;
-}
-
 INLINE ints splat_word(const wn_input_span *x, size_t at) {
     return (int32_t)load_u32(x->codes + at) + (ints){0};
 }
@@ -60,8 +55,7 @@ INLINE void add_group_tile(code_method method, int inputs, const ints *span, con
                            size_t half, float *out) {
     code_sums sums;
     multiply_codes(method, inputs, span, x, g * WN_GROUP + half * 16, method.halved ? 16 : WN_GROUP, sums);
-    const ints *scales = panel_words(span, WN_SPAN + 4 * (half * 2 * WN_SPAN_GROUPS + g));
-    const ints *offsets = panel_words(scales, sizeof(float) * WN_SPAN_GROUPS);
+    const ints *scales = panel_scales(span, g, half), *offsets = panel_offsets(scales);
     EACH_SUM(inputs) {
         float *at = &out[i * WN_SLAB + v * LANES];
         floats scaled = __builtin_convertvector(sums[i][v], floats) * (floats)scales[v];
