@@ -1,6 +1,7 @@
 /* The loops over the whole vocabulary work in fixed blocks with no branch inside, which compilers vectorize. */
 #include "engine/sampler.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -248,7 +249,7 @@ static float find_bar(const wn_sampler *sampler, wn_logit_row row, int count, ca
         winnow_token token = place_of(row.logits, best->token, 1, best->token + BLOCK, best->score);
         least = fminf(least, score_of(sampler, row.logits, token));
     }
-    return nextafterf(least, -INFINITY);
+    return least - fmaxf(fabsf(least) * FLT_EPSILON, FLT_MIN); /* a host program may take subnormals for 0 */
 }
 
 /* As gather_best, but the best first. */

@@ -4,6 +4,9 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
 
 #include <cmocka.h>
 
@@ -156,6 +159,24 @@ static void a_long_row_hides_its_likeliest_in_no_block_of_peaks(void **state) {
     }
 }
 
+static void a_likeliest_of_zero_is_found_where_subnormals_are_flushed(void **state) {
+    (void)state;
+#ifdef __x86_64__
+    enum { LONG = 2 * WN_PEAK_BLOCK * WN_PEAK_BLOCK, FLUSHING = 0x8040 };
+    static float logits[LONG], peaks[LONG / WN_PEAK_BLOCK];
+    for (int i = 0; i < LONG; i++) logits[i] = i == 777 ? 0 : -5;
+    wn_find_peaks(logits, LONG, peaks);
+    unsigned mode = _mm_getcsr();
+    _mm_setcsr(mode | FLUSHING);
+    winnow_token token = wn_likeliest((wn_logit_row){logits, peaks}, LONG);
+    _mm_setcsr(mode);
+    assert_int_equal(token, 777);
+#else
+    print_message("only x86-64's way to set that mode is written\n");
+    skip();
+#endif
+}
+
 static void peaks_change_no_pick(void **state) {
     (void)state;
     enum { BLOCKS = 2 * WN_PEAK_BLOCK + 9, LONG = BLOCKS * WN_PEAK_BLOCK - 19 };
@@ -288,6 +309,7 @@ int main(void) {
         cmocka_unit_test(top_p_keeps_its_draws_on_a_large_vocabulary),
         cmocka_unit_test(the_likeliest_is_the_first_of_equals),
         cmocka_unit_test(a_long_row_hides_its_likeliest_in_no_block_of_peaks),
+        cmocka_unit_test(a_likeliest_of_zero_is_found_where_subnormals_are_flushed),
         cmocka_unit_test(peaks_change_no_pick),
         cmocka_unit_test(peaks_show_any_logit_that_is_not_finite),
         cmocka_unit_test(penalties_count_what_they_should),
