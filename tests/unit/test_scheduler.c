@@ -12,7 +12,7 @@ static _Atomic int64_t tick, ticked;
 int clock_gettime(clockid_t clock, struct timespec *now) {
     if (!tick || clock != CLOCK_MONOTONIC)
         return ((int (*)(clockid_t, struct timespec *))dlsym(RTLD_NEXT, "clock_gettime"))(clock, now);
-    int64_t time = ticked += tick;
+    int64_t time = atomic_fetch_add(&ticked, tick);
     *now = (struct timespec){time / 1000000000, time % 1000000000};
     return 0;
 }

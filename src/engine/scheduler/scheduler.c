@@ -7,7 +7,7 @@
 #include "engine/stages/stages.h"
 
 #define PIPELINE_DEBT 0.25  /* seconds of decoding that are paid at once, since each time empties the pipeline */
-#define INTAKE_SECONDS 0.03 /* of resuming from the cache, after which those who are generating get a pass */
+#define INTAKE_SECONDS 0.03 /* of resuming from the cache, after which those who are generating are owed a pass */
 #define WATCH_SECONDS 0.25  /* between looks at the other ranks, while idle */
 
 wn_scheduler *wn_scheduler_new(winnow_model *model, const wn_scheduler_calls *calls, winnow_error *error) {
@@ -124,7 +124,7 @@ static bool take_in(wn_scheduler *scheduler) {
     if (!admitted && !scheduler->intake) return false;
     scheduler->intake += wn_seconds() - started;
     if (admitted && scheduler->intake < INTAKE_SECONDS) return true;
-    scheduler->owed = scheduler->intake * WN_DECODE_SHARE;
+    scheduler->owed = WN_MAX(scheduler->owed, 0) + scheduler->intake * WN_DECODE_SHARE;
     scheduler->intake = 0;
     return true;
 }
