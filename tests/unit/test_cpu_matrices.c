@@ -8,10 +8,12 @@
 #include <cmocka.h>
 
 #include "backend/cpu/cpu.h"
+#include "backend/harness/bounds.h"
 #include "backend/harness/harness.h"
 #include "base/half.h"
 
 static int lanes, passed;
+static double worst_error;
 static atomic_int tiles;
 
 static void plain_tile(const wn_bf16_tile *tile) {
@@ -37,6 +39,7 @@ static wn_backend *open_with_plain_tile(const wn_backend_options *options, winno
 static void expect_a_pass(void *user, const wn_outcome *outcome) {
     (void)user;
     if (outcome->verdict != WN_PASSED) fail_msg("%s: %s", outcome->name, outcome->detail);
+    worst_error = fmax(worst_error, outcome->error);
     passed++;
 }
 
@@ -48,7 +51,9 @@ static int check(const char *disable, const char *filter, const char *const *pat
                           .filter = filter,
                           .patterns = patterns,
                           .finished = expect_a_pass};
-    passed = tiles = 0;
+    passed = 0;
+    tiles = 0;
+    worst_error = 0;
     assert_true(wn_harness_check(&harness, NULL));
     assert_true(passed > 0);
     return tiles;
@@ -71,6 +76,14 @@ static void products_meet_their_bounds(void **state) {
     assert_true(check("vnni", "[fast] Q8_0", products) > 0);
 }
 
+static void bf16_weights_lose_no_accuracy(void **state) {
+    (void)state;
+    static const char *const cases[] = {"project prompt rows=65 cols=1056 out=70 types=BF16",
+                                        "experts prompt rows=150 used=3 of=7 cols=640 hidden=96 gate=BF16", NULL};
+    assert_true(check(NULL, "[fast]", cases) > 0);
+    assert_true(worst_error > 0 && worst_error < WN_BOUND_FLOAT);
+}
+
 static void what_must_stay_exact_keeps_off_them(void **state) {
     (void)state;
     static const char *const exact[] = {"route prompt rows=65 used=10 of=512 cols=64 type={BF16|Q8_0}",
@@ -88,7 +101,7 @@ static void narrowing_rounds_as_the_scalar_does(void **state) {
         float values[WN_GROUP];
         uint16_t narrowed[WN_GROUP];
         for (uint32_t i = 0; i < WN_GROUP; i++) values[i] = wn_bits_float((high + i / 8) << 16 | lows[i % 8]);
-        cpu->kernels.narrow_bf16(values, WN_GROUP, narrowed);
+        cpu->kernels.narrow_bf16(values, WN_GROUP, narrowed, NULL);
         for (int i = 0; i < WN_GROUP; i++) assert_int_equal(narrowed[i], wn_to_bf16(values[i]));
     }
     wn_backend_close(&cpu->backend);
@@ -97,6 +110,7 @@ static void narrowing_rounds_as_the_scalar_does(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(products_meet_their_bounds),
+        cmocka_unit_test(bf16_weights_lose_no_accuracy),
         cmocka_unit_test(what_must_stay_exact_keeps_off_them),
         cmocka_unit_test(narrowing_rounds_as_the_scalar_does),
     };

@@ -7,7 +7,7 @@
 
 #include "backend/cpu/amx.h"
 
-enum { AVX2 = 1, AVX512 = 2, AVX_VNNI = 4, AVX512_VNNI = 8, AMX = 16 };
+enum { AVX2 = 1, AVX512 = 2, AVX_VNNI = 4, AVX512_VNNI = 8, AMX = 16, BELOW_AMX = AVX2 | AVX512 | AVX512_VNNI };
 
 const wn_switch wn_cpu_switches[] = {
     {"avx2", "AVX2 kernels, and all above them"},
@@ -18,7 +18,7 @@ const wn_switch wn_cpu_switches[] = {
 };
 
 static const wn_cpu_level levels[] = {
-    {"AMX", AVX2 | AVX512 | AVX512_VNNI | AMX, wn_fill_kernels_amx},
+    {"AMX", BELOW_AMX | AMX, wn_fill_kernels_amx},
     {"AVX-512 VNNI", AVX2 | AVX512 | AVX512_VNNI, wn_fill_kernels_avx512_vnni},
     {"AVX-512", AVX2 | AVX512, wn_fill_kernels_avx512},
     {"AVX2 VNNI", AVX2 | AVX_VNNI, wn_fill_kernels_avx2_vnni},
@@ -41,7 +41,7 @@ static unsigned usable_features(const wn_backend_options *options) {
     if (wn_switched_off(options, "avx2")) features &= ~AVX2;
     if (wn_switched_off(options, "avx512")) features &= ~AVX512;
     if (wn_switched_off(options, "vnni")) features &= ~(AVX_VNNI | AVX512_VNNI);
-    if (!wn_switched_off(options, "amx") && wn_amx_claim()) features |= AMX;
+    if (!(BELOW_AMX & ~features) && !wn_switched_off(options, "amx") && wn_amx_claim()) features |= AMX;
     return features;
 }
 

@@ -3,8 +3,6 @@
 #include <string.h>
 
 enum {
-    TILED_FROM = 6,        /* inputs */
-    MATRICES_FROM = 24,    /* with fewer, widening the codes takes longer than the matrix units save */
     PANEL_CODE_SPANS = 64, /* over all of a panel's rows: 24 KiB, which stays in the first cache */
     DECODE_SLAB = WN_GROUP,
     BF16_PIECE = 2 * WN_SPAN, /* columns, which fill the workspace's panel */
@@ -12,81 +10,12 @@ enum {
 
 /* What a product on matrix units keeps in the workspace's rows. */
 typedef struct matrix_memory {
-    wn_weight_span unpacked[WN_MAX_PANEL], codes[WN_MAX_PANEL];
-    uint16_t inputs[WN_MAX_BATCH][BF16_PIECE | WN_GROUP];
+    wn_weight_span unpacked[WN_MAX_PANEL], codes[WN_MAX_PANEL]; /* pack_codes goes through the first */
+    uint16_t stored[WN_MAX_PANEL][WN_SPAN];
+    uint16_t inputs[2][WN_MAX_BATCH][BF16_PIECE | WN_GROUP];
 } matrix_memory;
 
-static bool is_float(wn_type type) {
-    return type == WN_F32 || type == WN_F16 || type == WN_BF16;
-}
-
-static size_t span_count(int cols) {
-    return WN_CEIL_DIV(cols, WN_SPAN);
-}
-
-/* Those that lose nothing much in bf16. */
-static bool suits_matrices(wn_type type) {
-    return type == WN_BF16 || !is_float(type);
-}
-
-/* An odd number of cache lines, so that a tile's rows fall in different sets. */
-static size_t bf16_stride(int cols) {
-    return cols | WN_GROUP;
-}
-
-/* ---- Inputs ---- */
-
-unsigned wn_forms_for(const wn_step *step, const wn_weight *weight) {
-    bool matrices = suits_matrices(weight->type) && wn_method_for(step, step->rows) == WN_BY_MATRICES;
-    return (!step->backend->precise && !is_float(weight->type) ? WN_AS_CODES : 0) | (matrices ? WN_AS_BF16 : 0);
-}
-
-wn_input wn_input_take(wn_step *step, float *floats, int rows, int cols, unsigned forms) {
-    wn_input input = {.rows = rows, .cols = cols, .floats = floats};
-    if (forms & WN_AS_CODES) input.spans = wn_scratch_take(step, rows * span_count(cols) * sizeof *input.spans);
-    if (forms & WN_AS_BF16) input.bf16 = wn_scratch_take(step, rows * bf16_stride(cols) * sizeof *input.bf16);
-    return input;
-}
-
-wn_input wn_input_take_for(wn_step *step, const wn_weight *weight, int rows) {
-    unsigned forms = wn_forms_for(step, weight);
-    float *floats = forms & WN_AS_CODES ? NULL : wn_scratch_take(step, (size_t)rows * weight->cols * sizeof(float));
-    return wn_input_take(step, floats, rows, weight->cols, forms);
-}
-
-void wn_input_set(const wn_step *step, const wn_input *input, size_t row, int first, int count, const float *values) {
-    float *place = input->floats ? input->floats + row * input->cols + first : NULL;
-    if (place && place != values) memcpy(place, values, count * sizeof *values);
-    if (input->spans)
-        wn_kernels_of(step)->quantize(values, first, count, input->cols, input->spans + row * span_count(input->cols));
-    if (input->bf16)
-        wn_kernels_of(step)->narrow_bf16(values, count, input->bf16 + row * bf16_stride(input->cols) + first);
-}
-
-typedef struct quantize_job {
-    const wn_step *step;
-    const wn_input *input;
-} quantize_job;
-
-static void quantize_row(void *context, int row, int thread) {
-    (void)thread;
-    const quantize_job *job = context;
-    int cols = job->input->cols;
-    wn_input_set(job->step, job->input, row, 0, cols, job->input->floats + (size_t)row * cols);
-}
-
-void wn_input_quantize(const wn_step *step, const wn_input *input) {
-    if (input->spans || input->bf16)
-        wn_cpu_for(wn_cpu_of(step), input->rows, (size_t)4 * input->cols, quantize_row, &(quantize_job){step, input});
-}
-
 /* ---- Tiling ---- */
-
-wn_method wn_method_for(const wn_step *step, int inputs) {
-    if (step->kind != WN_STEP_PROMPT || inputs < TILED_FROM) return WN_BY_ROWS;
-    bool matrices = wn_kernels_of(step)->bf16_tile && !step->backend->precise && inputs >= MATRICES_FROM;
-    return matrices ? WN_BY_MATRICES : WN_BY_TILES;
-}
 
 wn_tiling wn_tiling_of(const wn_step *step, int weight_rows) {
     wn_method method = wn_method_for(step, step->rows);
@@ -105,7 +34,7 @@ wn_batch wn_tiling_batch(const wn_step *step, const wn_tiling *tiling, const wn_
 }
 
 wn_per_thread wn_workspaces_take(wn_step *step, int cols) {
-    size_t floats = WN_MAX(WN_QUAD * span_count(cols), WN_MAX_PANEL) * WN_SPAN;
+    size_t floats = WN_MAX(WN_QUAD * wn_span_count(cols), WN_MAX_PANEL) * WN_SPAN;
     if (wn_kernels_of(step)->bf16_tile) floats = WN_MAX(floats, sizeof(matrix_memory) / sizeof(float));
     return wn_per_thread_take(step, sizeof(wn_workspace) + floats * sizeof(float));
 }
@@ -157,7 +86,7 @@ static void prefetch_next_piece(const product *p, int row, size_t skipped, size_
 
 static void pack_codes(const product *p, int first, int col, int cols, void *panel) {
     wn_weight_span *unpacked = (wn_weight_span *)p->work->rows;
-    size_t spans = span_count(cols), span_bytes = wn_type_bytes(p->slab->type, WN_SPAN),
+    size_t spans = wn_span_count(cols), span_bytes = wn_type_bytes(p->slab->type, WN_SPAN),
            skipped = col / WN_SPAN * span_bytes;
     for (int j = 0; j < p->kernels->panel; j++) {
         prefetch_next_piece(p, first + j, skipped, spans * span_bytes);
@@ -184,7 +113,7 @@ static void tile_codes(const product *p, const wn_input_span *const *x) {
 
 static void unpack_floats(const product *p, const uint8_t *packed, int cols, float *values) {
     wn_type type = p->slab->type;
-    if (is_float(type)) {
+    if (wn_is_float(type)) {
         p->kernels->widen(type, packed, cols, values);
         return;
     }
@@ -199,7 +128,7 @@ static void unpack_floats(const product *p, const uint8_t *packed, int cols, flo
 static void dot_floats(const product *p, const float *const *x) {
     const wn_slab *slab = p->slab;
     const void *rows[WN_SLAB + WN_QUAD];
-    if (is_float(slab->type)) {
+    if (wn_is_float(slab->type)) {
         int filled = WN_ROUND_UP(slab->rows, WN_QUAD);
         for (int j = 0; j < filled; j++) rows[j] = slab_row(slab, j);
         for (int j = filled; j < filled + WN_QUAD; j++)
@@ -246,30 +175,27 @@ static size_t input_row(const wn_batch *batch, int i) {
     return batch->groups ? row * batch->groups + batch->group : row;
 }
 
-static void pack_pairs(const product *p, int first, int col, int cols) {
+/* These two turn up to a span of each of a panel's rows into the pairs that matrix units take. */
+static void pair_codes(const product *p, int first, int col, int cols, void *pairs) {
     matrix_memory *memory = (matrix_memory *)p->work->rows;
-    int panel = p->kernels->panel;
-    for (int done = 0; done < cols; done += WN_SPAN) {
-        int count = WN_MIN(WN_SPAN, cols - done);
-        float *pairs = p->work->panel + (size_t)done / 2 * panel;
-        if (p->slab->type != WN_BF16) {
-            pack_codes(p, first, col + done, count, memory->codes);
-            p->kernels->expand_panel(p->blocks->coding, memory->codes, count, pairs);
-            continue;
-        }
-        size_t bytes = count * sizeof(uint16_t), skipped = (col + done) * sizeof(uint16_t);
-        for (int j = 0; j < panel; j++) {
-            prefetch_next_piece(p, first + j, skipped, bytes);
-            memcpy((uint8_t *)memory + j * bytes, slab_row(p->slab, first + j) + skipped, bytes);
-        }
-        p->kernels->transpose(memory, bytes, count / 2, pairs);
+    pack_codes(p, first, col, cols, memory->codes);
+    p->kernels->expand_panel(p->blocks->coding, memory->codes, cols, pairs);
+}
+
+static void pair_stored(const product *p, int first, int col, int cols, void *pairs) {
+    matrix_memory *memory = (matrix_memory *)p->work->rows;
+    size_t skipped = col * sizeof(uint16_t), bytes = cols * sizeof(uint16_t);
+    for (int j = 0; j < p->kernels->panel; j++) {
+        prefetch_next_piece(p, first + j, skipped, bytes);
+        memcpy(memory->stored[j], slab_row(p->slab, first + j) + skipped, bytes);
     }
+    p->kernels->transpose(memory->stored, sizeof *memory->stored, cols / 2, pairs);
 }
 
 /* Matrix units need evenly spaced inputs, so those that are picked are copied. */
-static wn_bf16_tile tile_of_inputs(const product *p, const wn_batch *batch, int col) {
-    size_t stride = bf16_stride(p->cols);
-    const uint16_t *rows = batch->input->bf16 + col;
+static wn_bf16_tile tile_of_inputs(const product *p, const wn_batch *batch, int part, int col) {
+    size_t stride = wn_bf16_stride(p->cols);
+    const uint16_t *rows = batch->input->bf16[part] + col;
     wn_bf16_tile tile = {.rows = rows + input_row(batch, 0) * stride,
                          .stride = stride * WN_MAX(batch->groups, 1),
                          .count = p->inputs,
@@ -278,19 +204,27 @@ static wn_bf16_tile tile_of_inputs(const product *p, const wn_batch *batch, int 
     if (!batch->picks) return tile;
     matrix_memory *memory = (matrix_memory *)p->work->rows;
     for (int i = 0; i < p->inputs; i++)
-        memcpy(memory->inputs[i], rows + input_row(batch, i) * stride, tile.depth * sizeof *rows);
-    tile.rows = memory->inputs[0], tile.stride = WN_COUNT(memory->inputs[0]);
+        memcpy(memory->inputs[part][i], rows + input_row(batch, i) * stride, tile.depth * sizeof *rows);
+    tile.rows = memory->inputs[part][0], tile.stride = WN_COUNT(memory->inputs[part][0]);
     return tile;
 }
 
+/* BF16 weights are exact, so their inputs come in two parts and stay nearly so. */
 static void tile_bf16(const product *p, const wn_batch *batch) {
+    int parts = p->slab->type == WN_BF16 ? 2 : 1;
+    void (*pair)(const product *, int, int, int, void *) = p->slab->type == WN_BF16 ? pair_stored : pair_codes;
     memset(p->out, 0, p->inputs * sizeof *p->out);
     for (int col = 0; col < p->cols; col += BF16_PIECE) {
-        wn_bf16_tile tile = tile_of_inputs(p, batch, col);
+        wn_bf16_tile tiles[2];
+        for (int part = 0; part < parts; part++) tiles[part] = tile_of_inputs(p, batch, part, col);
         for (int first = 0; first < p->slab->rows; first += p->kernels->panel) {
-            pack_pairs(p, first, col, tile.depth);
-            tile.out = &p->out[0][first];
-            p->kernels->bf16_tile(&tile);
+            for (int done = 0; done < tiles->depth; done += WN_SPAN)
+                pair(p, first, col + done, WN_MIN(WN_SPAN, tiles->depth - done),
+                     &p->work->panel[done / 2 * p->kernels->panel]);
+            for (wn_bf16_tile *tile = tiles; tile < tiles + parts; tile++) {
+                tile->out = &p->out[0][first];
+                p->kernels->bf16_tile(tile);
+            }
         }
     }
 }
@@ -300,11 +234,11 @@ void wn_multiply(const wn_cpu *cpu, const wn_slab *slab, const wn_batch *batch, 
     product p = {&cpu->kernels, &cpu->kernels.blocks[slab->type], slab, input->cols, batch->count, work, out};
     bool tiled = batch->method != WN_BY_ROWS && !slab->narrow;
     if (batch->count <= 0) return;
-    if (tiled && batch->method == WN_BY_MATRICES && input->bf16 && suits_matrices(slab->type)) {
+    if (tiled && batch->method == WN_BY_MATRICES && input->bf16[0] && wn_suits_matrices(slab->type)) {
         tile_bf16(&p, batch);
-    } else if (input->spans && !is_float(slab->type)) {
+    } else if (input->spans && !wn_is_float(slab->type)) {
         const wn_input_span *x[WN_MAX_BATCH];
-        for (int i = 0; i < batch->count; i++) x[i] = input->spans + input_row(batch, i) * span_count(input->cols);
+        for (int i = 0; i < batch->count; i++) x[i] = input->spans + input_row(batch, i) * wn_span_count(input->cols);
         (tiled ? tile_codes : dot_codes)(&p, x);
     } else {
         const float *x[WN_MAX_BATCH];

@@ -2,41 +2,9 @@
 #ifndef WN_BACKEND_CPU_MULTIPLY_H
 #define WN_BACKEND_CPU_MULTIPLY_H
 
-#include "backend/cpu/cpu.h"
+#include "backend/cpu/input.h"
 
 enum { WN_MAX_BATCH = 256 };
-
-/* Rows of activations. Matrix units multiply the bf16, and quantized weights otherwise the spans, where there are any;
- * all else multiplies the floats. */
-typedef struct wn_input {
-    int rows, cols;
-    float *floats;        /* [rows][cols] */
-    wn_input_span *spans; /* [rows][cols / WN_SPAN, rounded up] */
-    uint16_t *bf16;       /* [rows][cols and some padding] */
-} wn_input;
-
-enum { WN_AS_CODES = 1, WN_AS_BF16 = 2 };
-
-/* The rounded forms that this weight wants of its inputs. */
-unsigned wn_forms_for(const wn_step *step, const wn_weight *weight);
-
-/* An input over `floats`, or over none, with room for those `forms`. */
-wn_input wn_input_take(wn_step *step, float *floats, int rows, int cols, unsigned forms);
-
-/* An input that only `weight` reads. */
-wn_input wn_input_take_for(wn_step *step, const wn_weight *weight, int rows);
-
-/* Sets whole groups of a row. `values` may already be in their place. */
-void wn_input_set(const wn_step *step, const wn_input *input, size_t row, int first, int count, const float *values);
-
-/* Makes the rounded forms from the floats, on all threads. */
-void wn_input_quantize(const wn_step *step, const wn_input *input);
-
-/* By the number of inputs that a weight has in all: as in decoding; or by panels, on vector or on matrix units. By any
- * of them, a result does not depend on the rest of its batch. */
-typedef enum wn_method { WN_BY_ROWS, WN_BY_TILES, WN_BY_MATRICES } wn_method;
-
-wn_method wn_method_for(const wn_step *step, int inputs);
 
 typedef struct wn_batch {
     const wn_input *input;

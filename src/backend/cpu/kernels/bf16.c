@@ -4,12 +4,19 @@
 typedef uint32_t naturals __attribute__((vector_size(4 * LANES)));
 typedef uint16_t shorts __attribute__((vector_size(2 * LANES)));
 
-static void narrow_bf16(const float *values, int count, uint16_t *narrowed) {
+/* Returns what the rounding has lost. */
+INLINE floats store_bf16(uint16_t *to, floats values) {
+    naturals bits = (naturals)values, is_nan = (naturals)((bits & 0x7fffffff) > 0x7f800000);
+    naturals rounded = (bits + (~is_nan & (0x7fff + (bits >> 16 & 1)))) | (is_nan & 0x400000);
+    shorts upper = __builtin_convertvector(rounded >> 16, shorts);
+    memcpy(to, &upper, sizeof upper);
+    return values - (floats)(rounded & 0xffff0000);
+}
+
+static void narrow_bf16(const float *values, int count, uint16_t *narrowed, uint16_t *rests) {
     for (int i = 0; i < count; i += LANES) {
-        naturals bits = (naturals)load(values + i), is_nan = (naturals)((bits & 0x7fffffff) > 0x7f800000);
-        naturals rounded = (bits + (~is_nan & (0x7fff + (bits >> 16 & 1)))) | (is_nan & 0x400000);
-        shorts upper = __builtin_convertvector(rounded >> 16, shorts);
-        memcpy(narrowed + i, &upper, sizeof upper);
+        floats rest = store_bf16(narrowed + i, load(values + i));
+        if (rests) store_bf16(rests + i, rest);
     }
 }
 

@@ -115,7 +115,7 @@ typedef struct wn_cpu_kernels {
     void (*float_tile)(const wn_float_tile *tile);
 
     /* bf16.c; and the product, which only a level with matrix units has */
-    void (*narrow_bf16)(const float *values, int count, uint16_t *narrowed);
+    void (*narrow_bf16)(const float *values, int count, uint16_t *narrowed, uint16_t *rests); /* those if not NULL */
     void (*expand_panel)(wn_coding coding, const void *span, int cols, void *pairs); /* one span of a panel of codes */
     void (*bf16_tile)(const wn_bf16_tile *tile);
 
