@@ -10,7 +10,9 @@
 #include <unistd.h>
 
 #include "base/random.h"
+#include "base/system.h"
 #include "chat/service.h"
+#include "chat/service/stream.h"
 #include "engine/engine.h"
 #include "format/synth.h"
 
@@ -232,6 +234,40 @@ static double cpu_seconds(void) {
     return (double)clock() / CLOCKS_PER_SEC;
 }
 
+static const int PAUSES_MS[] = {20, 1, 1, 60, 1, 9, 11};
+
+static void *write_with_pauses(void *context) {
+    wn_stream *stream = context;
+    for (size_t i = 0; i < WN_COUNT(PAUSES_MS); i++) {
+        usleep(1000 * PAUSES_MS[i]);
+        stream->generation.setup.on_event(stream, &(winnow_event){.text = "a", .length = 1});
+    }
+    return NULL;
+}
+
+static void a_reader_misses_no_event_in_or_after_a_nap(void **state) {
+    (void)state;
+    enum { PATIENCE = 30 };
+    rig r = open_rig((winnow_options){0}, 0);
+    wn_turn turn = raw_turn(TEXT("a"), 1, 1);
+    wn_turn_prompt prompt = {0};
+    wn_tokens_append(&prompt.tokens, &(winnow_token){1}, 1, NULL);
+    wn_stream *stream = wn_stream_new(r.model, &turn, &prompt, NULL);
+    assert_non_null(stream);
+    pthread_t writer;
+    pthread_create(&writer, NULL, write_with_pauses, stream);
+    double start = wn_seconds();
+    for (size_t i = 0; i < WN_COUNT(PAUSES_MS); i++) {
+        wn_update update;
+        wn_stream_next(stream, PATIENCE, &update);
+        assert_int_equal(update.kind, WN_UPDATE_EVENT);
+    }
+    assert_true(wn_seconds() - start < PATIENCE);
+    pthread_join(writer, NULL);
+    wn_stream_free(stream);
+    close_rig(r);
+}
+
 static void an_idle_service_sleeps(void **state) {
     (void)state;
     rig r = open_rig((winnow_options){0}, 0);
@@ -361,6 +397,7 @@ int main(void) {
         cmocka_unit_test(refusals_come_at_once_and_stopping_ends_every_stream),
         cmocka_unit_test(a_reply_ends_where_the_context_does),
         cmocka_unit_test(a_lost_device_fails_the_service_for_good),
+        cmocka_unit_test(a_reader_misses_no_event_in_or_after_a_nap),
         cmocka_unit_test(an_idle_service_sleeps),
         cmocka_unit_test(an_equivalent_turn_gets_its_sampled_tokens_back),
         cmocka_unit_test(sampled_tokens_outlive_a_restart),

@@ -6,6 +6,10 @@
 #include "base/deadline.h"
 #include "base/system.h"
 
+/* Waking a reader costs the service's thread more than picking its token, while the device waits. So while records
+ * flow, the reader comes back for more by itself, after this long. */
+#define NAP_SECONDS 0.01
+
 /* Comes before `length` bytes and a NUL: an event's text, or a wn_logprobs. */
 typedef struct record {
     wn_update_kind kind;
@@ -26,7 +30,10 @@ static void write_record(wn_stream *stream, record head, const void *bytes) {
     wn_string_append(&stream->unread, &head, sizeof head);
     wn_string_append(&stream->unread, bytes, head.length);
     wn_string_append(&stream->unread, "", 1);
-    wake_reader(stream);
+    if (stream->flowing)
+        pthread_mutex_unlock(&stream->mutex);
+    else
+        wake_reader(stream);
 }
 
 static void on_event(void *user, const winnow_event *event) {
@@ -74,7 +81,9 @@ static bool has_news(const wn_stream *stream) {
 
 static void wait_for_news(wn_stream *stream, double seconds) {
     if (has_news(stream) || !(seconds > 0)) return;
-    struct timespec until = wn_deadline(seconds);
+    struct timespec until = wn_deadline(seconds), nap = wn_deadline(WN_MIN(seconds, NAP_SECONDS));
+    if (stream->flowing) pthread_cond_timedwait(&stream->changed, &stream->mutex, &nap);
+    stream->flowing = false;
     while (!has_news(stream) && pthread_cond_timedwait(&stream->changed, &stream->mutex, &until) == 0) continue;
 }
 
@@ -86,6 +95,7 @@ static bool take_records(wn_stream *stream) {
     stream->reading = stream->unread;
     stream->unread = spent;
     stream->read = 0;
+    stream->flowing = true;
     return true;
 }
 

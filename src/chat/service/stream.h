@@ -26,6 +26,7 @@ struct wn_stream {
     wn_string unread; /* updates, packed */
     wn_prompt_progress progress;
     bool progressed, ended;
+    bool flowing; /* the reader will soon look again, so a record need not wake it */
     wn_outcome outcome;
     winnow_error failure;
 
