@@ -27,6 +27,13 @@ static uint64_t room_for_cache(const wn_planner *planner) {
     return plan->experts + plan->state + plan->cache + plan->scratch - plan->lent + spare_device_bytes(planner);
 }
 
+/* Eight sizes to a doubling, since a prompt that waits for its experts is read at a rate in proportion to the chunk. */
+static int next_smaller(int chunk) {
+    int step = WN_PAGE_TOKENS;
+    while (16 * step < chunk) step *= 2;
+    return (chunk - 1) / step * step;
+}
+
 /* A step moves nearly every expert that the device lacks, however many rows it has. So a chunk pays until computing it
  * takes as long as that: twice the usual one over a link, and any that fits from a disk. */
 static void widen_chunk(wn_planner *planner) {
@@ -36,7 +43,7 @@ static void widen_chunk(wn_planner *planner) {
     bool from_disk =
         engine->backend->shares_ram ? room < plan->all_experts : room + spare_ram(planner) < plan->all_experts;
     int chunk = WN_MIN(engine->backend->preferred_chunk * (from_disk ? 8 : 2), WN_MIN(plan->context, WN_MAX_CHUNK));
-    for (; chunk > plan->least_chunk; chunk /= 2) {
+    for (; chunk > plan->least_chunk; chunk = next_smaller(chunk)) {
         plan->chunk = chunk;
         wn_planner_size(planner);
         bool fits = wn_planner_fits(planner);

@@ -1,5 +1,6 @@
 """The memory plan at the models' real sizes, on the machines that users have. The GPU is a stand-in: see plan_for.c."""
 
+import itertools
 import json
 import re
 import subprocess
@@ -73,6 +74,13 @@ def test_scratch_hardly_grows_with_the_context(plan):
     short, long = (plan(DEEPSEEK, roomy, context=context) for context in (32768, 524288))
     assert short["chunk"] == long["chunk"] == 8192
     assert long["scratch"] < short["scratch"] + GIB
+
+
+def test_a_little_less_memory_costs_only_a_little_of_the_chunk(plan):
+    """Where experts stream, a prompt's rate is in proportion to it."""
+    chunks = [plan(DEEPSEEK, ("pc", 128 * 1024, mib), context=32768)["chunk"] for mib in range(10752, 13825, 256)]
+    assert chunks[-1] >= 2 * chunks[0]
+    assert all(smaller <= larger <= 1.3 * smaller for smaller, larger in itertools.pairwise(chunks)), chunks
 
 
 def test_a_mac_is_held_to_its_working_set_and_refuses_before_loading(plan):
