@@ -57,6 +57,9 @@ static inline uint64_t wn_plan_device_bytes(const wn_plan *plan) {
 /* With a device that shares the RAM, its memory too. */
 uint64_t wn_plan_ram_bytes(const wn_engine *engine);
 
+/* Eight sizes to a doubling, since a prompt that waits for its experts is read at a rate in proportion to the chunk. */
+int wn_smaller_chunk(int chunk);
+
 /* A prompt step leaves at least so many slots, unless it is of the least chunk. */
 int wn_plan_ring(const wn_engine *engine);
 

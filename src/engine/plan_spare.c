@@ -27,8 +27,7 @@ static uint64_t room_for_cache(const wn_planner *planner) {
     return plan->experts + plan->state + plan->cache + plan->scratch - plan->lent + spare_device_bytes(planner);
 }
 
-/* Eight sizes to a doubling, since a prompt that waits for its experts is read at a rate in proportion to the chunk. */
-static int next_smaller(int chunk) {
+int wn_smaller_chunk(int chunk) {
     int step = WN_PAGE_TOKENS;
     while (16 * step < chunk) step *= 2;
     return (chunk - 1) / step * step;
@@ -43,7 +42,7 @@ static void widen_chunk(wn_planner *planner) {
     bool from_disk =
         engine->backend->shares_ram ? room < plan->all_experts : room + spare_ram(planner) < plan->all_experts;
     int chunk = WN_MIN(engine->backend->preferred_chunk * (from_disk ? 8 : 2), WN_MIN(plan->context, WN_MAX_CHUNK));
-    for (; chunk > plan->least_chunk; chunk = next_smaller(chunk)) {
+    for (; chunk > plan->least_chunk; chunk = wn_smaller_chunk(chunk)) {
         plan->chunk = chunk;
         wn_planner_size(planner);
         bool fits = wn_planner_fits(planner);

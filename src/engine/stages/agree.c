@@ -20,7 +20,8 @@ static bool provide_for_chunk(wn_engine *engine, const winnow_options *options, 
     winnow_options fixed = *options;
     int least = plan->least_chunk;
     if (!fixed.context) fixed.context = plan->context;
-    for (fixed.chunk = WN_MIN(plan->chunk, LARGEST_CHUNK); fixed.chunk > least; fixed.chunk /= 2) {
+    for (fixed.chunk = WN_MIN(plan->chunk, LARGEST_CHUNK); fixed.chunk > least;
+         fixed.chunk = wn_smaller_chunk(fixed.chunk)) {
         if (!wn_plan_make(engine, &fixed, spare_states, error)) return false;
         plan->fixed_chunk = false;
         if (plan->shortfall.status == WINNOW_OK && plan->scratch <= plan->experts / 2) return true;
