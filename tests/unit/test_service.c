@@ -262,7 +262,7 @@ static void a_reader_misses_no_event_in_or_after_a_nap(void **state) {
         wn_stream_next(stream, PATIENCE, &update);
         assert_int_equal(update.kind, WN_UPDATE_EVENT);
     }
-    assert_true(wn_seconds() - start < PATIENCE);
+    assert_true(wn_seconds() - start < 2);
     pthread_join(writer, NULL);
     wn_stream_free(stream);
     close_rig(r);

@@ -30,7 +30,7 @@ static void write_record(wn_stream *stream, record head, const void *bytes) {
     wn_string_append(&stream->unread, &head, sizeof head);
     wn_string_append(&stream->unread, bytes, head.length);
     wn_string_append(&stream->unread, "", 1);
-    if (stream->flowing)
+    if (wn_seconds() < stream->naps_until)
         pthread_mutex_unlock(&stream->mutex);
     else
         wake_reader(stream);
@@ -82,8 +82,11 @@ static bool has_news(const wn_stream *stream) {
 static void wait_for_news(wn_stream *stream, double seconds) {
     if (has_news(stream) || !(seconds > 0)) return;
     struct timespec until = wn_deadline(seconds), nap = wn_deadline(WN_MIN(seconds, NAP_SECONDS));
-    if (stream->flowing) pthread_cond_timedwait(&stream->changed, &stream->mutex, &nap);
-    stream->flowing = false;
+    if (stream->flowing) {
+        stream->naps_until = wn_seconds() + NAP_SECONDS;
+        pthread_cond_timedwait(&stream->changed, &stream->mutex, &nap);
+    }
+    stream->flowing = false, stream->naps_until = 0;
     while (!has_news(stream) && pthread_cond_timedwait(&stream->changed, &stream->mutex, &until) == 0) continue;
 }
 

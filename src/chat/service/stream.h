@@ -26,13 +26,14 @@ struct wn_stream {
     wn_string unread; /* updates, packed */
     wn_prompt_progress progress;
     bool progressed, ended;
-    bool flowing; /* the reader will soon look again, so a record need not wake it */
+    double naps_until; /* the reader will look again by then, so a record need not wake it */
     wn_outcome outcome;
     winnow_error failure;
 
     /* The reader's. */
     wn_string reading;
     size_t read;
+    bool flowing; /* it has taken records since its last wait */
     wn_transcript transcript;
 };
 
