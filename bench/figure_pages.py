@@ -115,10 +115,10 @@ def turn_table(results: Results) -> str:
 
 
 def seconds_and_bound(line: dict, resident: dict, phase: str) -> tuple[float, float]:
-    """For one token. In decoding, some of the missed bytes stay off the link, since the CPU takes them."""
+    """For one token. A missed byte counts once, at the rate of where it lay, even if the CPU spared it the link."""
     moved = line[f"{phase}_bytes_per_token"]
     missed = (1 - line["hit_rate"]) * runs.QWEN_CHOSEN_BYTES if phase == "decode" else moved["to_device"]
-    moving = missed / line["link_bytes_s"]
+    moving = (missed - moved["from_disk"]) / line["link_bytes_s"]
     moving += moved["from_disk"] / line["disk_bytes_s"] if moved["from_disk"] else 0
     return 1 / line[f"{phase}_tok_s"], 1 / resident[f"{phase}_tok_s"] + moving / USABLE
 

@@ -9,6 +9,7 @@ Results are kept in docs/figures.json, where a run replaces its last one on the 
 """
 
 import argparse
+import importlib.util
 import json
 import os
 import re
@@ -31,7 +32,10 @@ KEPT = re.compile(
 
 def run_program(*words: object) -> subprocess.CompletedProcess[str]:
     command = [str(word) for word in words]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+    except OSError as error:
+        sys.exit(f"cannot run {command[0]}: {error.strerror}")
     if done.returncode:
         sys.exit(f"{shlex.join(command)} failed:\n{done.stderr}")
     return done
@@ -68,6 +72,8 @@ def main() -> None:
     runs = [run for run in RUNS if all(word in run.name for word in options.words)]
     if not runs:
         parser.error(f"no run has all of those words; there are: {', '.join(run.name for run in RUNS)}")
+    if not importlib.util.find_spec("matplotlib"):
+        sys.exit("the plot needs matplotlib: pip install matplotlib")
     store, page = DOCS / "figures.json", DOCS / "performance.md"
     results = json.loads(store.read_text())
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:  # /tmp may be RAM

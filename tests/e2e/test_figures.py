@@ -47,5 +47,5 @@ def test_kernels_are_filed_under_their_device(bench, winnow, tmp_path):
 def test_a_bound_adds_the_missed_bytes_to_a_resident_token(bench):
     moved = {"to_device": 70e6, "from_disk": 20e6}
     line = {"decode_tok_s": 50, "decode_bytes_per_token": moved, "link_bytes_s": 50e9, "disk_bytes_s": 2e9}
-    line["hit_rate"] = 1 - 100e6 / bench.runs.QWEN_CHOSEN_BYTES
+    line["hit_rate"] = 1 - 120e6 / bench.runs.QWEN_CHOSEN_BYTES
     assert bench.pages.seconds_and_bound(line, {"decode_tok_s": 400}, "decode") == pytest.approx((0.02, 0.0175))
