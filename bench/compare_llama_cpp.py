@@ -11,10 +11,11 @@ import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+
+from served import PROGRAM, run_program
 
 PHASES = ("prefill", "decode")
 
@@ -23,14 +24,7 @@ Rates = dict[str, float]
 
 def run(*words: object) -> list[dict]:
     """The JSON objects that a command prints, one a line."""
-    command = [str(word) for word in words]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-    except OSError as error:
-        sys.exit(f"cannot run {command[0]}: {error.strerror}")
-    if done.returncode != 0:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
-    return [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+    return [json.loads(line) for line in run_program(*words).stdout.splitlines() if line.startswith("{")]
 
 
 def time_winnow(options: argparse.Namespace, model: Path, prompt: int) -> Rates:
@@ -84,7 +78,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("llama_bench", type=Path, help="llama.cpp's llama-bench program")
     parser.add_argument("models", type=Path, nargs="+", help="GGUF files that both engines open")
-    parser.add_argument("--winnow", type=Path, default=Path(__file__).parent.parent / "build" / "winnow")
+    parser.add_argument("--winnow", type=Path, default=PROGRAM)
     parser.add_argument("--prompt", type=lengths, default=[512, 2048], help="lengths (default: 512,2048)")
     parser.add_argument("--gen", type=int, default=64, help="tokens to decode (default: 64)")
     parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for both (default: one a processor)")

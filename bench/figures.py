@@ -14,31 +14,19 @@ import json
 import os
 import re
 import shlex
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from figure_pages import plot, with_tables
 from figure_runs import DISK, KERNELS, RUNS, Lines, Run
-from served import PROGRAM
+from served import PROGRAM, run_program
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 KEPT = re.compile(
     r"prompt|gen|sequences|rows|pass_ms|kernel|(floor_|append_)?seconds|hit_rate|(link|disk)_bytes_s|"
     r"(prefill|decode|append)_(tok_s|of_\w+|bytes_per_token)"
 )
-
-
-def run_program(*words: object) -> subprocess.CompletedProcess[str]:
-    command = [str(word) for word in words]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-    except OSError as error:
-        sys.exit(f"cannot run {command[0]}: {error.strerror}")
-    if done.returncode:
-        sys.exit(f"{shlex.join(command)} failed:\n{done.stderr}")
-    return done
 
 
 def uncached_file(program: Path, model: str, folder: Path) -> Path:

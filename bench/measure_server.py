@@ -14,7 +14,6 @@ import json
 import random
 import shlex
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -22,7 +21,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from served import Server, Writer, common_arguments
+from served import Server, Writer, common_arguments, run_program
 
 PARTS = ("rates", "users", "turns", "experts")
 USERS = 8
@@ -86,10 +85,7 @@ class Measurement:
 
     def run(self, command: str, *words: object) -> dict:
         line = [self.options.winnow, command, "-m", self.options.model, "--json", *self.flags, *words]
-        done = subprocess.run([str(word) for word in line], capture_output=True, text=True, check=False)
-        if done.returncode != 0:
-            sys.exit(done.stderr)
-        return json.loads(done.stdout)
+        return json.loads(run_program(*line).stdout)
 
     def serve(self, folder: str, *flags: str) -> Server:
         own = ["--spec", "0", "--parallel", str(USERS), "--cache-dir", folder]

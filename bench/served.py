@@ -1,9 +1,10 @@
-"""Starts `winnow serve` on the loopback address and talks to it, with the standard library alone."""
+"""Runs the program, or serves with it on the loopback address and talks to it, with the standard library alone."""
 
 import argparse
 import http.client
 import json
 import random
+import shlex
 import socket
 import subprocess
 import sys
@@ -24,6 +25,18 @@ def common_arguments(description: str) -> argparse.ArgumentParser:
     parser.add_argument("--winnow", type=Path, default=PROGRAM, help="the program")
     parser.add_argument("--flags", default="", help="for each of its commands, such as '--threads 4'")
     return parser
+
+
+def run_program(*words: object) -> subprocess.CompletedProcess[str]:
+    """Ends the script if it fails."""
+    command = [str(word) for word in words]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+    except OSError as error:
+        sys.exit(f"cannot run {command[0]}: {error.strerror}")
+    if done.returncode:
+        sys.exit(f"{shlex.join(command)} failed:\n{done.stderr}")
+    return done
 
 
 class Server:
