@@ -94,7 +94,7 @@ static void land_piece(wn_scheduler *scheduler, const wn_flight *flight, winnow_
     double ended = wn_seconds();
     wn_pace_note(&scheduler->pace, flight->rows, ended - arrived);
     measure(&scheduler->workload.reading, (uint64_t)flight->rows, ended - started);
-    scheduler->owed = WN_MAX(scheduler->owed, 0) + (ended - started) * WN_DECODE_SHARE;
+    wn_owe_decoding(scheduler, ended - started);
     scheduler->reconsider = true;
     wn_job_settle(scheduler, job);
 }

@@ -5,8 +5,6 @@
 #include "engine/scheduler/flights.h"
 #include "engine/scheduler/pace.h"
 
-#define WN_DECODE_SHARE 0.25 /* of the time that prompts take, for those who are generating meanwhile */
-
 struct wn_scheduler {
     winnow_model *model;
     wn_engine *engine;
@@ -27,12 +25,17 @@ struct wn_scheduler {
     double turn_began;
     double pass_seconds; /* of the last decode pass */
     double owed;         /* seconds of decoding, for the pieces of prompts so far */
-    double intake;       /* seconds of letting jobs in, for which nothing is owed yet */
     bool repaying;       /* prompts wait for that */
+    double intake;       /* seconds of letting jobs in, for which nothing is owed yet */
     bool oldest_reads;   /* whose turn it is among the prompts */
 
     wn_workload workload;
 };
+
+/* Those who are generating get a quarter of the time that prompts take. */
+static inline void wn_owe_decoding(wn_scheduler *scheduler, double prompt_seconds) {
+    scheduler->owed = WN_MAX(scheduler->owed, 0) + prompt_seconds / 4;
+}
 
 /* The running jobs that are reading, or else the others. */
 int wn_jobs_count(const wn_scheduler *scheduler, bool reading);

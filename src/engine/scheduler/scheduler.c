@@ -124,7 +124,7 @@ static bool take_in(wn_scheduler *scheduler) {
     if (!admitted && !scheduler->intake) return false;
     scheduler->intake += wn_seconds() - started;
     if (admitted && scheduler->intake < INTAKE_SECONDS) return true;
-    scheduler->owed = WN_MAX(scheduler->owed, 0) + scheduler->intake * WN_DECODE_SHARE;
+    wn_owe_decoding(scheduler, scheduler->intake);
     scheduler->intake = 0;
     return true;
 }
