@@ -35,7 +35,8 @@ wn_batch wn_tiling_batch(const wn_step *step, const wn_tiling *tiling, const wn_
 
 wn_per_thread wn_workspaces_take(wn_step *step, int cols) {
     size_t floats = WN_MAX(WN_QUAD * wn_span_count(cols), WN_MAX_PANEL) * WN_SPAN;
-    if (wn_kernels_of(step)->bf16_tile) floats = WN_MAX(floats, sizeof(matrix_memory) / sizeof(float));
+    if (wn_method_for(step, step->rows) == WN_BY_MATRICES)
+        floats = WN_MAX(floats, sizeof(matrix_memory) / sizeof(float));
     return wn_per_thread_take(step, sizeof(wn_workspace) + floats * sizeof(float));
 }
 
