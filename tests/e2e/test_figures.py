@@ -32,7 +32,8 @@ def test_a_new_result_replaces_its_row(bench, winnow, tmp_path):
     assert [path.suffix for path in tmp_path.iterdir()] == [".gguf"]
     results = {f"{bench.runs.QWEN} 12G": {card: [{**line, "prompt": bench.runs.SHORT}]}}
     page = bench.pages.with_tables("Before\n<!-- bench/figures.py: budgets -->\n| old |\n\nAfter\n", results)
-    assert f"| {card} | 12G |  | {line['prefill_tok_s']:,.0f} ({line['prefill_of_ceiling']:.0%}) | " in page
+    prefill, decode = (f"{line[f'{p}_tok_s']:,.0f} ({line[f'{p}_of_ceiling']:.0%})" for p in ("prefill", "decode"))
+    assert f"| {card} | 12G |  | {prefill} | {decode} |  |  |\n" in page
     assert "old" not in page and page.startswith("Before\n") and page.endswith("|\n\nAfter\n")
 
 

@@ -177,19 +177,19 @@ static void a_likeliest_of_zero_is_found_where_subnormals_are_flushed(void **sta
 #endif
 }
 
-static void peaks_change_no_pick(void **state) {
-    (void)state;
-    enum { BLOCKS = 2 * WN_PEAK_BLOCK + 9, LONG = BLOCKS * WN_PEAK_BLOCK - 19 };
+enum { BLOCKS = 2 * WN_PEAK_BLOCK + 9 };
+
+static void compare_picks(int size, int trials) {
     uint64_t allowed[BLOCKS];
-    float logits[LONG], peaks[BLOCKS];
+    float logits[BLOCKS * WN_PEAK_BLOCK], peaks[BLOCKS];
     for (int i = 0; i < BLOCKS; i++) allowed[i] = (uint64_t[]){0x5555, 0, UINT64_MAX, 1, 0xff00}[i % 5];
-    for (int trial = 0; trial < 240; trial++) {
-        for (int i = 0; i < LONG; i++) logits[i] = floorf(4 * wn_random_normal(trial, i)) / 2 - 3;
-        wn_find_peaks(logits, LONG, peaks);
+    for (int trial = 0; trial < trials; trial++) {
+        for (int i = 0; i < size; i++) logits[i] = floorf(4 * wn_random_normal(trial, i)) / 2 - 3;
+        wn_find_peaks(logits, size, peaks);
         winnow_sampling sampling = plain;
-        sampling.top_k = (int[]){1, 20, 70, 0}[trial % 4], sampling.top_p = trial < 120 ? 0.9f : 1;
+        sampling.top_k = (int[]){1, 20, 70, 0}[trial % 4], sampling.top_p = trial < trials / 2 ? 0.9f : 1;
         sampling.presence_penalty = (float[]){0, 1.5f, -4}[trial % 3];
-        wn_sampler *sampler = wn_sampler_new(&sampling, LONG, NULL);
+        wn_sampler *sampler = wn_sampler_new(&sampling, size, NULL);
         for (int position = 0; position < 10; position++) {
             const uint64_t *mask = trial % 5 ? NULL : allowed;
             winnow_token token = wn_sampler_pick_among(sampler, (wn_logit_row){logits, NULL}, mask, position);
@@ -198,6 +198,13 @@ static void peaks_change_no_pick(void **state) {
         }
         wn_sampler_free(sampler);
     }
+}
+
+/* Only the longer row has enough peaks to set a bar from. */
+static void peaks_change_no_pick(void **state) {
+    (void)state;
+    compare_picks(SIZE, 1200);
+    compare_picks(BLOCKS * WN_PEAK_BLOCK - 19, 240);
 }
 
 static void peaks_show_any_logit_that_is_not_finite(void **state) {
