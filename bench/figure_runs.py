@@ -12,7 +12,7 @@ SHAPES = ((1, 1), (1, 2), (1, 4), (8, 1))  # sequences, and the rows of each
 PASS_ROUNDS = 3
 QWEN_CHOSEN_BYTES = 48 * 10 * 1_382_400  # of a token: layers, choices, and an expert in Q2_0
 
-# As on a consumer card.
+# As on an RTX 30 or 40.
 WITHOUT_HOPPER = (
     "--disable large-shared,bulk-copies,dependent-launch,fp8-scores,"
     "warpgroup-products,warpgroup-scores,warpgroup-attention,warpgroup-latents"
