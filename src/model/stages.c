@@ -81,7 +81,7 @@ void wn_mixture_run(const wn_mixture *mixture, const wn_mixture *next, wn_step s
 
     m.experts.out = wn_activation(&step, (size_t)used * width);
     provider->compute(provider->context, &step, layer, &m.experts);
-    ops->sum_experts(&step, &(wn_sum_experts_op){m.experts.out, m.route.shares, used, width, y, .only_summed = true});
+    ops->sum_experts(&step, &(wn_sum_experts_op){m.experts.out, m.route.shares, used, width, y, m.experts.only_summed});
 }
 
 wn_ref wn_product_add(wn_step *step, wn_project_op *op, const wn_weight *weight) {

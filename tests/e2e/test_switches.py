@@ -68,3 +68,17 @@ def test_exact_switches_change_no_pass_of_several_rows_on_cuda(winnow, cuda, mod
 
     plainest = "short-kernels,fused-chains,wide-products,device-peaks,dependent-launch"
     assert hashes() == hashes("--disable", plainest) == hashes("--disable", "small-products")
+
+
+@pytest.mark.parametrize("model", REAL_WIDTHS)
+def test_the_share_of_the_cpu_only_rounds_a_prompt_on_cuda(winnow, cuda, model):
+    """With --precise both sides compute in float32, so a row or an output in the wrong place would stand out."""
+    flags = ["--device", "cuda", "--ctx", 2048, "--chunk", 128, "--expert-cache", 64]
+    run = winnow("bench", "-m", f"synth:{model}", "--prompt", 256, "--gen", 1, "--json", *flags)
+    assert json.loads(run.stdout)["prefill_bytes_per_token"]["on_cpu"] > 0
+    for precision, bound in [([], 3 * PRODUCT_BOUND), (["--precise"], 1e-4)]:
+        shared, alone = (
+            winnow.logits(f"synth:{model}", IDS[:2048], *flags, *precision, *more, last=64)
+            for more in ([], ["--disable", "shared-prompts"])
+        )
+        assert 0 < np.median(np.linalg.norm(shared - alone, axis=1) / np.linalg.norm(alone, axis=1)) < bound

@@ -481,6 +481,40 @@ static void the_host_fetches_if_told_to_or_while_the_link_is_slow(void **state) 
     }
 }
 
+/* Of the bytes that a prompt misses, with a link that takes so long for an expert. */
+static double share_of_the_cpu(twins t, int tokens, double seconds) {
+    const winnow_model *model = t.cached->model;
+    model->engine->cache->pinned_rate = (double)model->engine->plan.slot_bytes / seconds;
+    wn_expert_report before = report_of(model);
+    read_both(t, tokens, INT32_MAX);
+    double on_cpu = (double)(report_of(model).on_cpu - before.on_cpu);
+    return on_cpu / (on_cpu + (double)(report_of(model).uploaded - before.uploaded));
+}
+
+static void the_cpu_takes_of_a_short_prompt_what_it_can_finish_in_time(void **state) {
+    (void)state;
+    for (int told = 0; told < 2; told++) {
+        winnow_options options = {.context = CONTEXT, .chunk = 512, .no_prefix_cache = true};
+        winnow_model *resident = open_model(options);
+        options.expert_slots = 4, options.disable = told ? "shared-prompts" : NULL;
+        winnow_model *cached = open_model(options);
+        assert_true(wn_model_load(cached, NULL, NULL));
+        settle(cached);
+        twins t = start_twins(resident, cached);
+        assert_true(share_of_the_cpu(t, 20, 1e-9) == 0);
+        double first = share_of_the_cpu(t, 20, 10), learnt = share_of_the_cpu(t, 20, 10);
+        assert_true(told ? first == 0 && learnt == 0 : first > 0 && learnt > 0.9);
+
+        /* More choices than it has room for, and then so many that all experts travel ahead. */
+        double crowded = share_of_the_cpu(t, 2 * WN_DECODE_ROWS, 10);
+        assert_true(told ? crowded == 0 : crowded > 0.4 && crowded < 0.9);
+        assert_true(share_of_the_cpu(t, 512, 10) == 0);
+        assert_true(share_of_the_cpu(t, 20, 1e-9) == 0);
+        winnow_model_close(cached);
+        winnow_model_close(resident);
+    }
+}
+
 static uint64_t misses_of_a_first_token(winnow_options options, char *hot_set) {
     winnow_model *model = open_with_slots(30, options);
     settle(model);
@@ -517,6 +551,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_device_keeps_what_it_fetches_and_the_host_counts_it),
         cmocka_unit_test(the_host_fetches_if_told_to_or_while_the_link_is_slow),
         cmocka_unit_test(a_short_prompt_fetches_only_what_it_routes_to),
+        cmocka_unit_test(the_cpu_takes_of_a_short_prompt_what_it_can_finish_in_time),
         cmocka_unit_test(ram_holds_what_the_device_does_not),
         cmocka_unit_test(reads_land_in_one_place_once_the_device_has_taken_the_last),
         cmocka_unit_test(a_ram_with_room_for_all_keeps_what_has_landed),

@@ -7,6 +7,14 @@
  * guess costs twenty times as much on the disk. */
 enum { CHOICES_TO_STREAM = 64, CHOICES_TO_READ = 256, LAYERS_AHEAD = 2 };
 
+static int choices_of_each(const wn_network *network, const wn_step *step) {
+    return step->rows * network->experts_used / network->experts;
+}
+
+bool wn_ahead_streams(const wn_experts *cache, const wn_step *step) {
+    return choices_of_each(cache->store.network, step) >= CHOICES_TO_STREAM;
+}
+
 static bool worth_fetching(const wn_store *store, int expert, int choices_each) {
     return !store->device.slot_of[expert] && (store->ram.slot_of[expert] || choices_each >= CHOICES_TO_READ);
 }
@@ -15,8 +23,8 @@ static bool worth_fetching(const wn_store *store, int expert, int choices_each) 
  * scores, so the cold ones take each other's places: the ring is whichever slots are worth least. */
 void wn_ahead_of_prompt(wn_experts *cache, const wn_step *step, int next_layer) {
     wn_store *store = &cache->store;
-    int experts = store->network->experts, choices_each = step->rows * store->network->experts_used / experts;
-    if (choices_each < CHOICES_TO_STREAM || !wn_step_proceed(step)) return;
+    int experts = store->network->experts, choices_each = choices_of_each(store->network, step);
+    if (!wn_ahead_streams(cache, step) || !wn_step_proceed(step)) return;
     int end = WN_MIN(WN_MIN(next_layer + LAYERS_AHEAD, cache->end_layer) * experts,
                      next_layer * experts + wn_usable_slots(store) * 3 / 4);
     int first = WN_MAX(cache->asked_ahead, next_layer * experts);

@@ -15,7 +15,13 @@ enum { MEASURED_COUNTS = 8, FIRST_TRIES = 8 };
 #define DOUBT 1e-4
 #define SMOOTHING 0.1
 
-/* Until it has been tried a few times it counts as free, and then as the best of those: the first meet cold caches. */
+/* In a prompt, an expert takes twice as long for this many more rows than one. A layer there takes far longer than a
+ * token's, so the CPU's first try is a careful one, at a quarter of the link's rate, and doubt comes sooner. */
+#define DOUBLING_ROWS 4.0
+#define FIRST_SLOWNESS 4.0
+#define PROMPT_DOUBT 1e-2
+
+/* It starts as the best of a few tries, since the first meet cold caches. Until then, a token's counts as free. */
 typedef struct cost {
     double seconds_a_byte;
     int tries;
@@ -28,12 +34,14 @@ struct wn_cpu_share {
 
     /* By the number of experts at once, less one: threads take as long to start for one as for many. */
     cost costs[MEASURED_COUNTS];
+    cost prompt_cost;
 
     /* A share's time counts from here, since the link is already at work while this thread launches the hits. */
-    double chosen_at;
+    double chosen_at, chosen_bytes;
+    cost *chosen_cost;
 };
 
-/* Rehearses the widest step on every layer. */
+/* Rehearses the widest shares on every layer. */
 static size_t scratch_bytes(wn_backend *cpu, const wn_network *network) {
     size_t peak = 0;
     for (int layer = 0; layer < network->layers; layer++) {
@@ -47,8 +55,10 @@ static size_t scratch_bytes(wn_backend *cpu, const wn_network *network) {
                                            .row_bytes = slice.tensor->row_bytes};
         }
         wn_buffer nowhere = {0};
-        cpu->ops.experts(
-            &(wn_step){cpu, WN_STEP_DECODE, WN_DECODE_ROWS, .scratch = {&nowhere, 0}, .scratch_peak = &peak}, &op);
+        wn_step step = {cpu, WN_STEP_DECODE, WN_DECODE_ROWS, .scratch = {&nowhere, 0}, .scratch_peak = &peak};
+        cpu->ops.experts(&step, &op);
+        step.kind = WN_STEP_PROMPT, step.rows = wn_cpu_share_choices(network), op.used = 1;
+        cpu->ops.experts(&step, &op);
     }
     return peak;
 }
@@ -82,32 +92,54 @@ static cost *cost_of(wn_cpu_share *share, int count) {
     return &share->costs[WN_MIN(count, MEASURED_COUNTS) - 1];
 }
 
-static double seconds_with(wn_cpu_share *share, int count, int misses, double bytes, double link_rate) {
-    double on_link = count < misses ? LINK_LATENCY + (misses - count) * bytes / link_rate : 0;
-    cost known = count ? *cost_of(share, count) : (cost){0};
-    return fmax(on_link, known.tries == FIRST_TRIES ? RETURN_LATENCY + count * bytes * known.seconds_a_byte : 0);
+/* Until both sides are done, if the CPU has `count` of the misses and takes so long. */
+static double seconds_of_both(wn_misses misses, int count, double on_cpu) {
+    double bytes = (double)(misses.count - count) * (double)misses.expert_bytes;
+    return fmax(bytes > 0 ? LINK_LATENCY + bytes / misses.link_rate : 0, on_cpu > 0 ? RETURN_LATENCY + on_cpu : 0);
 }
 
-static int best_count(wn_cpu_share *share, int misses, int most, double bytes, double link_rate) {
+static double seconds_with(wn_cpu_share *share, wn_misses misses, int count) {
+    cost known = count ? *cost_of(share, count) : (cost){0};
+    double each = known.tries == FIRST_TRIES ? (double)misses.expert_bytes * known.seconds_a_byte : 0;
+    return seconds_of_both(misses, count, count * each);
+}
+
+static int best_count(wn_cpu_share *share, wn_misses misses) {
     int best = 0;
     double least = INFINITY;
-    for (int count = 0; count <= most; count++) {
-        double seconds = seconds_with(share, count, misses, bytes, link_rate);
+    for (int count = 0; count <= misses.offered; count++) {
+        double seconds = seconds_with(share, misses, count);
         if (seconds < least) least = seconds, best = count;
     }
     return best;
 }
 
-int wn_cpu_share_choose(wn_cpu_share *share, int misses, int most, size_t expert_bytes, double link_rate) {
+int wn_cpu_share_of_tokens(wn_cpu_share *share, wn_misses misses) {
     share->chosen_at = wn_seconds();
-    return best_count(share, misses, most, (double)expert_bytes, link_rate);
+    int count = best_count(share, misses);
+    share->chosen_cost = count ? cost_of(share, count) : NULL;
+    share->chosen_bytes = count * (double)misses.expert_bytes;
+    return count;
 }
 
-double wn_cpu_share_saving(wn_cpu_share *share, int misses, size_t expert_bytes, double link_rate) {
+int wn_cpu_share_of_prompt(wn_cpu_share *share, wn_misses misses, const int *rows) {
+    cost *known = share->chosen_cost = &share->prompt_cost;
+    double seconds_a_byte = known->tries ? known->seconds_a_byte : FIRST_SLOWNESS / misses.link_rate;
+    share->chosen_at = wn_seconds(), share->chosen_bytes = 0;
+    int count = 0;
+    for (double least = seconds_of_both(misses, 0, 0); count < misses.offered; count++) {
+        double bytes = share->chosen_bytes + (double)misses.expert_bytes * (1 + (rows[count] - 1) / DOUBLING_ROWS);
+        double seconds = seconds_of_both(misses, count + 1, bytes * seconds_a_byte);
+        if (seconds >= least) break;
+        least = seconds, share->chosen_bytes = bytes;
+    }
+    if (!count) known->seconds_a_byte *= 1 - PROMPT_DOUBT;
+    return count;
+}
+
+double wn_cpu_share_saving(wn_cpu_share *share, wn_misses misses) {
     for (int i = 0; i < MEASURED_COUNTS; i++) share->costs[i].seconds_a_byte *= 1 - DOUBT;
-    double bytes = (double)expert_bytes;
-    int best = best_count(share, misses, misses, bytes, link_rate);
-    return seconds_with(share, 0, misses, bytes, link_rate) - seconds_with(share, best, misses, bytes, link_rate);
+    return seconds_with(share, misses, 0) - seconds_with(share, misses, best_count(share, misses));
 }
 
 /* A thread that was preempted says little about the next layer, so a slow run counts as twice the usual at most. */
@@ -127,33 +159,14 @@ void wn_cpu_share_idle(wn_cpu_share *share) {
     wn_pool_run(share->pool, 2, do_nothing, NULL);
 }
 
-static void send_outputs(const wn_step *step, const wn_experts_op *op, const wn_expert_slot *table, wn_ref out) {
-    enum { AT_ONCE = 64 };
-    const int32_t *choices = wn_ref_pointer(op->choices);
-    size_t bytes = op->down.rows * sizeof(float);
-    wn_span spans[AT_ONCE];
-    for (int choice = 0, count = 0, end = step->rows * op->used; choice < end; choice++) {
-        if (table[choices[choice]].gate)
-            spans[count++] = (wn_span){wn_ref_at(out, choice * bytes), wn_ref_at(op->out, choice * bytes), bytes};
-        if (count < AT_ONCE && choice < end - 1) continue;
-        step->backend->link.relay(step->backend, spans, count, false);
-        count = 0;
-    }
-}
-
-void wn_cpu_share_run(wn_cpu_share *share, const wn_step *step, const wn_experts_op *op, const wn_expert_slot *table,
-                      int count, size_t expert_bytes, wn_ref out) {
-    wn_buffer table_buffer = {.address = (uintptr_t)table};
-    wn_experts_op on_cpu = *op;
-    on_cpu.slots = (wn_ref){&table_buffer, 0};
-    share->cpu->ops.experts(&(wn_step){share->cpu, WN_STEP_DECODE, step->rows, .scratch = {&share->scratch, 0},
-                                       .scratch_limit = share->scratch.bytes},
-                            &on_cpu);
-    learn(cost_of(share, count), (wn_seconds() - share->chosen_at) / ((double)count * (double)expert_bytes));
+bool wn_cpu_share_run(wn_cpu_share *share, const wn_step *step, int rows, const wn_experts_op *op) {
+    wn_step own = {share->cpu, step->kind, rows, .scratch = {&share->scratch, 0},
+                   .scratch_limit = share->scratch.bytes};
+    share->cpu->ops.experts(&own, op);
+    learn(share->chosen_cost, (wn_seconds() - share->chosen_at) / share->chosen_bytes);
 
     winnow_error error;
-    if (wn_backend_wait(share->cpu, &error))
-        send_outputs(step, op, table, out);
-    else
-        wn_backend_fail(step->backend, error.status, "%s", error.message);
+    bool ok = wn_backend_wait(share->cpu, &error);
+    if (!ok) wn_backend_fail(step->backend, error.status, "%s", error.message);
+    return ok;
 }

@@ -19,13 +19,13 @@ static void lay_out_exchange(const wn_engine *engine, wn_exchange *exchange) {
     size_t row_choices = network->experts_used * sizeof(int32_t),
            table_bytes = network->experts * sizeof(wn_expert_slot);
     size_t width = network->expert_matrices[0][WN_EXPERT_DOWN].slice.rows;
-    size_t inputs = engine->plan.cpu_experts ? WN_DECODE_ROWS * width * sizeof(float) : 0;
+    size_t shared = engine->plan.cpu_experts ? wn_cpu_share_choices(network) * width * sizeof(float) : 0;
     wn_buffer *buffer = &exchange->buffer;
     *buffer = (wn_buffer){.kind = WN_MEMORY_STAGING};
     exchange->choices = take(buffer, WN_MAX(engine->plan.chunk, WN_DECODE_ROWS) * row_choices);
     exchange->forecast = take(buffer, WN_DECODE_ROWS * row_choices);
-    exchange->x = take(buffer, inputs);
-    exchange->outputs = take(buffer, inputs * network->experts_used);
+    exchange->x = take(buffer, shared);
+    exchange->outputs = take(buffer, shared);
     for (int i = 0; i < WN_WAVE_TABLES; i++) exchange->tables[i] = take(buffer, table_bytes);
     exchange->last_table = take(buffer, table_bytes);
     exchange->directory = take(buffer, wn_experts_directory_bytes(engine));
@@ -100,6 +100,7 @@ static bool set_up(wn_experts *cache, const winnow_options *options, winnow_erro
     wn_backend_options for_cpu = cpu_options(engine, options->disable);
     cache->cpu_share = plan->cpu_experts ? wn_cpu_share_new(engine->network, &for_cpu, error) : NULL;
     if (plan->cpu_experts && !cache->cpu_share) return false;
+    cache->shares_prompts = !wn_switched_off(&for_cpu, "shared-prompts");
 
     /* A router cannot forecast choices that are made up. */
     cache->forecasts.on = cache->forecasts.allowed =

@@ -33,8 +33,8 @@ void wn_experts_publish(wn_experts *cache);
 
 /* ---- In waves, with or without forecasts: these four for each layer ---- */
 
-/* Sends the host what it needs. It may be recorded. */
-void wn_experts_routed(wn_engine *engine, const wn_step *step, const wn_experts_op *op, wn_ref forecast);
+/* Sends the host what it needs. It may be recorded, and may ask `op` for floats. */
+void wn_experts_routed(wn_engine *engine, const wn_step *step, wn_experts_op *op, wn_ref forecast);
 
 /* Fetches the experts that the device lacks, and computes all but a last wave. For that one the caller then sends
  * the wave and runs `op`, with engine->expert_table as its slots. Those two may be recorded, and more may be issued

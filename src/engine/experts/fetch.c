@@ -71,7 +71,7 @@ void wn_fetch_note(wn_experts *cache, const wn_step *step, int layer, int misses
     size_t bytes = wn_expert_bytes(cache->store.network, layer);
     double rate = wn_experts_link_rate(cache),
            saving = misses * (SHARE_SAVED * (double)bytes / rate - TRANSFER_SECONDS);
-    if (cache->cpu_share) saving += wn_cpu_share_saving(cache->cpu_share, misses, bytes, rate);
+    if (cache->cpu_share) saving += wn_cpu_share_saving(cache->cpu_share, (wn_misses){misses, misses, bytes, rate});
     fetching->waves_saving += SMOOTHING * (saving - fetching->waves_saving);
 }
 

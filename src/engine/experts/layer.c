@@ -7,24 +7,22 @@
 /* The host takes about this long to launch two waves, so hits get their own only if the misses take longer. */
 #define TWO_WAVES_SECONDS 65e-6
 
-static bool shares_with_cpu(const wn_experts *cache, const wn_step *step) {
-    return cache->cpu_share && step->kind == WN_STEP_DECODE;
-}
-
 static void relay(wn_backend *backend, const wn_span *spans, int count, bool announce) {
     if (backend->link.relay) backend->link.relay(backend, spans, count, announce);
     for (int i = 0; !backend->link.relay && i < count; i++)
         backend->device.copy(backend, spans[i].to, spans[i].from, spans[i].bytes);
 }
 
-void wn_experts_routed(wn_engine *engine, const wn_step *step, const wn_experts_op *op, wn_ref forecast) {
+void wn_experts_routed(wn_engine *engine, const wn_step *step, wn_experts_op *op, wn_ref forecast) {
     if (!wn_step_proceed(step)) return;
+    bool shared = wn_on_cpu_possible(engine->cache, step);
+    if (shared && step->kind == WN_STEP_PROMPT) op->only_summed = false; /* the CPU's outputs are floats */
     const wn_exchange *exchange = &engine->cache->exchange;
     size_t choice_bytes = sizeof(int32_t) * step->rows * op->used;
     wn_span spans[3] = {{exchange->choices, op->choices, choice_bytes}};
     int count = 1;
     if (forecast.buffer) spans[count++] = (wn_span){exchange->forecast, forecast, choice_bytes};
-    if (shares_with_cpu(engine->cache, step))
+    if (shared && step->kind == WN_STEP_DECODE)
         spans[count++] = (wn_span){exchange->x, op->x, sizeof(float) * step->rows * op->gate.cols};
     relay(step->backend, spans, count, true);
 }
@@ -51,7 +49,7 @@ static bool receive_routing(wn_experts *cache) {
 /* ---- Sorting ---- */
 
 /* In the order in which they can be computed. */
-typedef enum whereabouts { ON_DEVICE, ARRIVING, IN_RAM, ON_DISK, FOR_CPU, WHEREABOUTS } whereabouts;
+typedef enum whereabouts { ON_DEVICE, ARRIVING, IN_RAM, ON_DISK, WHEREABOUTS } whereabouts;
 
 static bool may_be_moving(wn_store *store, int expert) {
     wn_tier *tier = store->device.slot_of[expert] ? &store->device : &store->ram;
@@ -74,12 +72,13 @@ static whereabouts locate(wn_store *store, int expert) {
     return wn_store_ready(store, &store->ram, expert) ? IN_RAM : ON_DISK;
 }
 
-/* The CPU reads its share where it lies in RAM. Other misses keep the link busy meanwhile. */
-static int choose_cpu_share(wn_experts *cache, const int found[WHEREABOUTS]) {
-    if (!found[IN_RAM] || !shares_with_cpu(cache, cache->job.step)) return 0;
-    return wn_cpu_share_choose(cache->cpu_share, found[ARRIVING] + found[IN_RAM],
-                               WN_MIN(found[IN_RAM], cache->store.ram.count / 2),
-                               wn_expert_bytes(cache->store.network, cache->job.layer), wn_experts_link_rate(cache));
+/* Moves the CPU's share from the start of the experts in RAM to the end of all. */
+static void set_share_aside(wn_layer_job *job, int *in_ram) {
+    int share[WN_MAX_EXPERTS];
+    job->count -= job->cpu_count;
+    memcpy(share, in_ram, job->cpu_count * sizeof *share);
+    memmove(in_ram, in_ram + job->cpu_count, (job->wanted + job->count - in_ram) * sizeof *share);
+    memcpy(job->wanted + job->count, share, job->cpu_count * sizeof *share);
 }
 
 static void sort_wanted(wn_experts *cache) {
@@ -93,15 +92,11 @@ static void sort_wanted(wn_experts *cache) {
         if (job->step->kind == WN_STEP_DECODE)
             cache->counts.found[job->layer][places[where[i]]] += job->counts[chosen[i] % job->op->experts];
     }
-    job->cpu_count = choose_cpu_share(cache, found);
-    for (int i = 0; i < job->count && found[FOR_CPU] < job->cpu_count; i++) {
-        if (where[i] != IN_RAM) continue;
-        found[IN_RAM]--, found[where[i] = FOR_CPU]++;
-        cache->store.ram.slot_of[chosen[i]]->held = true;
-    }
     for (int at = 1; at < WHEREABOUTS; at++) next[at] = next[at - 1] + found[at - 1];
     for (int i = 0; i < job->count; i++) job->wanted[next[where[i]]++] = chosen[i];
-    job->count -= job->cpu_count;
+    int *in_ram = job->wanted + found[ON_DEVICE] + found[ARRIVING];
+    job->cpu_count = wn_on_cpu_choose(cache, in_ram, found[IN_RAM], found[ARRIVING]);
+    set_share_aside(job, in_ram);
     job->asked = job->hits = found[ON_DEVICE];
     job->from_disk = found[ON_DISK] > 0;
 }
@@ -194,6 +189,7 @@ static int run_early_waves(wn_experts *cache) {
     const wn_layer_job *job = &cache->job;
     int size = WN_MAX(wn_usable_slots(&cache->store) / 2, 1); /* half compute while half fill */
     ask_until(cache, job->hits + size);
+    if (job->cpu_count && wn_step_proceed(job->step)) wn_on_cpu_begin(cache);
     if (job->hits && !hits_go_first(cache, size)) return 0;
     if (job->hits) run_wave(cache, 0, job->hits);
     for (int done = job->hits;; done += size) {
@@ -202,23 +198,6 @@ static int run_early_waves(wn_experts *cache) {
         ask_until(cache, done + 2 * size);
         run_wave(cache, done, done + size);
     }
-}
-
-/* ---- The CPU's share ---- */
-
-static void compute_on_cpu(wn_experts *cache) {
-    const wn_layer_job *job = &cache->job;
-    const wn_store *store = &cache->store;
-    wn_expert_slot table[WN_MAX_EXPERTS];
-    memset(table, 0, job->op->experts * sizeof *table);
-    for (const int *expert = job->wanted + job->count; expert < job->wanted + job->count + job->cpu_count; expert++)
-        table[*expert % job->op->experts] =
-            wn_expert_at(store->network, job->layer, wn_ref_address(store->ram.slot_of[*expert]->memory));
-    size_t bytes = wn_expert_bytes(store->network, job->layer);
-    wn_experts_op op = *job->op;
-    op.x = cache->exchange.x, op.choices = cache->exchange.choices, op.out = cache->exchange.outputs;
-    wn_cpu_share_run(cache->cpu_share, job->step, &op, table, job->cpu_count, bytes, job->op->out);
-    cache->counts.on_cpu += job->cpu_count * bytes;
 }
 
 /* ---- A layer: the device waits for the first half, and works through the second ---- */
@@ -231,7 +210,7 @@ void wn_experts_gather(wn_engine *engine, const wn_step *step, int layer, const 
     if (!wn_step_proceed(step) || !receive_routing(cache)) return;
     sort_wanted(cache);
     int last_wave = run_early_waves(cache);
-    if (job->cpu_count && wn_step_proceed(step)) compute_on_cpu(cache);
+    if (step->kind == WN_STEP_DECODE) wn_on_cpu_compute(cache); /* the last wave is recorded with the sum after it */
     hold_wave(cache, last_wave, job->count, cache->exchange.last_table);
 }
 
@@ -246,6 +225,7 @@ void wn_experts_release(wn_engine *engine) {
     for (int i = 0; i < job->cpu_count; i++) wn_usage_score(cache, job->wanted[job->count + i]);
     if (job->step->kind == WN_STEP_PROMPT) {
         wn_ahead_of_prompt(cache, job->step, job->layer + 1);
+        wn_on_cpu_compute(cache);
     } else {
         wn_ahead_of_token(cache);
         wn_fetch_note(cache, job->step, job->layer, job->count + job->cpu_count - job->hits);
@@ -257,5 +237,5 @@ void wn_experts_release(wn_engine *engine) {
         wn_store_release_ram(&cache->store, cache->store.ram.slot_of[job->wanted[i]]);
     }
     wn_traffic_poll(&cache->store.traffic);
-    if (!job->cpu_count && shares_with_cpu(cache, job->step)) wn_cpu_share_idle(cache->cpu_share);
+    if (!job->cpu_count && cache->cpu_share && job->step->kind == WN_STEP_DECODE) wn_cpu_share_idle(cache->cpu_share);
 }

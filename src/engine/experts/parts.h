@@ -20,7 +20,7 @@ enum { WN_WAVE_TABLES = 8, WN_MOST_FORECASTS = 4, WN_MOST_SPARES = 1024 };
 typedef struct wn_exchange {
     wn_buffer buffer;
     wn_ref choices, forecast; /* int32 [rows][used] */
-    wn_ref x, outputs;        /* for the CPU's share: [rows][width], [rows][used][width] */
+    wn_ref x, outputs;        /* for the CPU's share: [wn_cpu_share_choices][width] */
 
     /* Of wn_expert_slot [experts]. A layer's early waves use the first ones in turn. Its last has one that never moves,
      * so that sending it can be recorded; the next routing shows that it has been read. */
@@ -62,6 +62,14 @@ typedef struct wn_refill {
     wn_ticket last; /* of those */
 } wn_refill;
 
+/* The CPU's share of a layer. */
+typedef struct wn_cpu_job {
+    wn_expert_slot table[WN_MAX_EXPERTS];
+    int32_t choices[WN_DECODE_ROWS * WN_MAX_EXPERTS_USED];
+    int places[WN_DECODE_ROWS * WN_MAX_EXPERTS_USED], count; /* of those, among the step's */
+    wn_ticket inputs;                                        /* of a prompt */
+} wn_cpu_job;
+
 /* The layer that is being computed. */
 typedef struct wn_layer_job {
     const wn_step *step;
@@ -74,6 +82,7 @@ typedef struct wn_layer_job {
     bool from_disk;
     wn_slot *wave[WN_MAX_EXPERTS];
     int held;
+    wn_cpu_job on_cpu;
     int32_t forecast[WN_DECODE_ROWS * WN_MAX_EXPERTS_USED];
 } wn_layer_job;
 
@@ -82,6 +91,7 @@ struct wn_experts {
     wn_store store;
     wn_pinned *pinned;       /* the memory of store.ram */
     wn_cpu_share *cpu_share; /* or NULL */
+    bool shares_prompts;
     wn_exchange exchange;
     wn_forecasts forecasts;
     wn_fetching fetching;
@@ -126,7 +136,15 @@ bool wn_fetch_possible(wn_experts *cache);
 bool wn_fetch_begin(wn_experts *cache, const wn_step *step);
 void wn_fetch_note(wn_experts *cache, const wn_step *step, int layer, int misses);
 
-/* ahead.c: what travels while the device computes other things. */
+/* on_cpu.c: `choose` puts the CPU's share first among the misses that are `in_ram`, holds them, and counts them.
+ * `begin` comes before the layer's waves, which the inputs would otherwise queue behind. */
+bool wn_on_cpu_possible(const wn_experts *cache, const wn_step *step);
+int wn_on_cpu_choose(wn_experts *cache, int *in_ram, int count, int arriving);
+void wn_on_cpu_begin(wn_experts *cache);
+void wn_on_cpu_compute(wn_experts *cache);
+
+/* ahead.c: what travels while the device computes other things. A prompt `streams` if all it lacks does. */
+bool wn_ahead_streams(const wn_experts *cache, const wn_step *step);
 void wn_ahead_begin(wn_experts *cache, const wn_step *step);
 void wn_ahead_of_prompt(wn_experts *cache, const wn_step *step, int next_layer);
 
