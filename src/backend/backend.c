@@ -30,6 +30,7 @@ const wn_switch wn_common_switches[] = {
     {"packed-cache", "DeepSeek's rounded rows kept packed, not as f16"},
     {"expert-forecast", "fetch the experts that the next layer's router picks when it runs early (the same bytes)"},
     {"shared-prompts", "the CPU computes some of the experts that a GPU lacks for a short prompt (other bytes)"},
+    {"prompt-guesses", "a short prompt fetches the next layer's likeliest experts early (the same bytes)"},
     {"device-fetch", "while decoding, a GPU takes the experts that it lacks from RAM by itself (the same bytes)"},
     {"measured-depth", "try only the drafts that should pay, and not all that --spec allows (the same text)"},
     {0},

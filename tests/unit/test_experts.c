@@ -308,6 +308,27 @@ static void a_short_prompt_fetches_only_what_it_routes_to(void **state) {
     winnow_model_close(model);
 }
 
+/* Returns the bytes that travelled for a few prompts of so many choices for each expert. */
+static uint64_t fetched_for_prompts(int choices_each, const char *disable) {
+    winnow_model *model = open_with_slots(16, (winnow_options){.synthetic_routing = true, .disable = disable});
+    const wn_network *network = model->engine->network;
+    settle(model);
+    winnow_sequence *sequence = winnow_sequence_new(model, NULL);
+    for (int i = 0; i < 20; i++) {
+        read_random(sequence, WN_CEIL_DIV(choices_each * network->experts, network->experts_used));
+        check_at_rest(model->engine);
+    }
+    uint64_t uploaded = report_of(model).uploaded;
+    winnow_model_close(model);
+    return uploaded;
+}
+
+static void a_longer_one_guesses_too_unless_told_not_to(void **state) {
+    (void)state;
+    assert_int_equal(fetched_for_prompts(1, NULL), fetched_for_prompts(1, "prompt-guesses"));
+    assert_true(fetched_for_prompts(2, NULL) > fetched_for_prompts(2, "prompt-guesses"));
+}
+
 /* The tiers hold about so many eighths of the experts. */
 static winnow_model *open_with_eighths(int on_device, int in_ram) {
     uint64_t least_ram;
@@ -496,7 +517,7 @@ static void the_cpu_takes_of_a_short_prompt_what_it_can_finish_in_time(void **st
     for (int told = 0; told < 2; told++) {
         winnow_options options = {.context = CONTEXT, .chunk = 512, .no_prefix_cache = true};
         winnow_model *resident = open_model(options);
-        options.expert_slots = 4, options.disable = told ? "shared-prompts" : NULL;
+        options.expert_slots = 4, options.disable = told ? "prompt-guesses,shared-prompts" : "prompt-guesses";
         winnow_model *cached = open_model(options);
         assert_true(wn_model_load(cached, NULL, NULL));
         settle(cached);
@@ -551,6 +572,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_device_keeps_what_it_fetches_and_the_host_counts_it),
         cmocka_unit_test(the_host_fetches_if_told_to_or_while_the_link_is_slow),
         cmocka_unit_test(a_short_prompt_fetches_only_what_it_routes_to),
+        cmocka_unit_test(a_longer_one_guesses_too_unless_told_not_to),
         cmocka_unit_test(the_cpu_takes_of_a_short_prompt_what_it_can_finish_in_time),
         cmocka_unit_test(ram_holds_what_the_device_does_not),
         cmocka_unit_test(reads_land_in_one_place_once_the_device_has_taken_the_last),

@@ -5,7 +5,7 @@
 
 /* A step with this many choices for each expert uses nearly all, so they can travel before it has routed. A wrong
  * guess costs twenty times as much on the disk. */
-enum { CHOICES_TO_STREAM = 64, CHOICES_TO_READ = 256, LAYERS_AHEAD = 2 };
+enum { CHOICES_TO_GUESS = 2, CHOICES_TO_STREAM = 64, CHOICES_TO_READ = 256, LAYERS_AHEAD = 2 };
 
 static int choices_of_each(const wn_network *network, const wn_step *step) {
     return step->rows * network->experts_used / network->experts;
@@ -21,10 +21,9 @@ static bool worth_fetching(const wn_store *store, int expert, int choices_each) 
 
 /* Two layers ahead, since a layer's slots come free only once it has been computed. Streamed experts keep their own
  * scores, so the cold ones take each other's places: the ring is whichever slots are worth least. */
-void wn_ahead_of_prompt(wn_experts *cache, const wn_step *step, int next_layer) {
+static void stream(wn_experts *cache, const wn_step *step, int next_layer) {
     wn_store *store = &cache->store;
     int experts = store->network->experts, choices_each = choices_of_each(store->network, step);
-    if (!wn_ahead_streams(cache, step) || !wn_step_proceed(step)) return;
     int end = WN_MIN(WN_MIN(next_layer + LAYERS_AHEAD, cache->end_layer) * experts,
                      next_layer * experts + wn_usable_slots(store) * 3 / 4);
     int first = WN_MAX(cache->asked_ahead, next_layer * experts);
@@ -39,6 +38,37 @@ void wn_ahead_of_prompt(wn_experts *cache, const wn_step *step, int next_layer) 
         wn_traffic_close(&store->traffic, WN_LANE_IN);
     }
     cache->asked_ahead = first;
+}
+
+/* A shorter prompt would leave the link idle until its next routing, so that layer's best scored experts travel
+ * meanwhile. Their number rises while they arrive in time, and they go in batches, to learn how many did not. */
+static void guess(wn_experts *cache, int layer) {
+    enum { BATCH = 16, GROWTH = 4 };
+    wn_store *store = &cache->store;
+    wn_ranked lacking[WN_MAX_EXPERTS];
+    int experts = store->network->experts, count = 0, late = cache->job.arriving;
+    for (int expert = layer * experts; expert < (layer + 1) * experts; expert++) {
+        if (!store->device.slot_of[expert] && wn_store_ready(store, &store->ram, expert))
+            lacking[count++] = (wn_ranked){store->scores[expert], expert};
+    }
+    wn_rank(lacking, count);
+    if (layer > cache->first_layer) cache->guesses = WN_MAX(cache->guesses + (late ? -late / 2 : GROWTH), 0);
+    cache->guesses = WN_MIN(cache->guesses, WN_MIN(experts / 2, wn_usable_slots(store) / 4));
+    count = WN_MIN(count, cache->guesses);
+    wn_store_make_room(store, count, WN_EXPECTED);
+    for (int i = 0; i < count; i++) {
+        wn_store_expect(store, lacking[i].expert, true);
+        wn_store_prefetch(store, lacking[i].expert, WN_EXPECTED);
+        if ((count - 1 - i) % BATCH == 0) wn_traffic_close(&store->traffic, WN_LANE_IN);
+    }
+}
+
+void wn_ahead_of_prompt(wn_experts *cache, const wn_step *step, int next_layer) {
+    if (next_layer == cache->end_layer || !wn_step_proceed(step)) return;
+    if (wn_ahead_streams(cache, step))
+        stream(cache, step, next_layer);
+    else if (cache->guesses_prompts && choices_of_each(cache->store.network, step) >= CHOICES_TO_GUESS)
+        guess(cache, next_layer);
 }
 
 /* ---- Forecasts ---- */

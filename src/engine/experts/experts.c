@@ -101,6 +101,7 @@ static bool set_up(wn_experts *cache, const winnow_options *options, winnow_erro
     cache->cpu_share = plan->cpu_experts ? wn_cpu_share_new(engine->network, &for_cpu, error) : NULL;
     if (plan->cpu_experts && !cache->cpu_share) return false;
     cache->shares_prompts = !wn_switched_off(&for_cpu, "shared-prompts");
+    cache->guesses_prompts = plan->ram_slots && !wn_switched_off(&for_cpu, "prompt-guesses");
 
     /* A router cannot forecast choices that are made up. */
     cache->forecasts.on = cache->forecasts.allowed =

@@ -98,6 +98,7 @@ static void sort_wanted(wn_experts *cache) {
     job->cpu_count = wn_on_cpu_choose(cache, in_ram, found[IN_RAM], found[ARRIVING]);
     set_share_aside(job, in_ram);
     job->asked = job->hits = found[ON_DEVICE];
+    job->arriving = found[ARRIVING];
     job->from_disk = found[ON_DISK] > 0;
 }
 

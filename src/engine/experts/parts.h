@@ -78,6 +78,7 @@ typedef struct wn_layer_job {
     int counts[WN_MAX_EXPERTS]; /* choices, by the expert's number within the layer; zeros between layers */
     int wanted[WN_MAX_EXPERTS]; /* hits, then misses, then the CPU's share */
     int hits, count, cpu_count; /* `count` leaves that share out */
+    int arriving;               /* of the misses, at the routing */
     int asked;                  /* the wanted experts below this are on their way */
     bool from_disk;
     wn_slot *wave[WN_MAX_EXPERTS];
@@ -91,7 +92,8 @@ struct wn_experts {
     wn_store store;
     wn_pinned *pinned;       /* the memory of store.ram */
     wn_cpu_share *cpu_share; /* or NULL */
-    bool shares_prompts;
+    bool shares_prompts, guesses_prompts;
+    int guesses; /* that fit between two layers of a short prompt, as far as is known */
     wn_exchange exchange;
     wn_forecasts forecasts;
     wn_fetching fetching;
@@ -112,7 +114,9 @@ struct wn_experts {
     pthread_mutex_t publishing;
 };
 
-/* refill.c: the first returns how many transfers it began, the second whether any read is under way. */
+/* refill.c: `rank` puts the best first. `upload` returns how many transfers it began, `read` whether any is under way.
+ */
+void wn_rank(wn_ranked *ranking, int count);
 int wn_refill_upload(wn_experts *cache, int most);
 bool wn_refill_read(wn_experts *cache);
 

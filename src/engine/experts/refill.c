@@ -10,12 +10,16 @@ static int best_first(const void *left, const void *right) {
     return a->score != b->score ? (a->score < b->score) - (a->score > b->score) : a->expert - b->expert;
 }
 
+void wn_rank(wn_ranked *ranking, int count) {
+    qsort(ranking, count, sizeof *ranking, best_first);
+}
+
 static void rank_if_stale(wn_experts *cache) {
     wn_refill *refill = &cache->refill;
     if (!refill->stale) return;
     for (int expert = 0; expert < cache->store.experts; expert++)
         refill->ranking[expert] = (wn_ranked){cache->store.scores[expert], expert};
-    qsort(refill->ranking, cache->store.experts, sizeof *refill->ranking, best_first);
+    wn_rank(refill->ranking, cache->store.experts);
     refill->next_upload = refill->next_read[WN_SLOT_LARGE] = refill->next_read[WN_SLOT_SMALL] = 0;
     refill->stale = false;
 }
