@@ -79,6 +79,6 @@ def test_the_share_of_the_cpu_only_rounds_a_prompt_on_cuda(winnow, cuda, model):
     for precision, bound in [([], 3 * PRODUCT_BOUND), (["--precise"], 1e-4)]:
         shared, alone = (
             winnow.logits(f"synth:{model}", IDS[:2048], *flags, *precision, *more, last=64)
-            for more in ([], ["--disable", "shared-prompts"])
+            for more in (["--disable", "narrow-outputs"], ["--disable", "narrow-outputs,shared-prompts"])
         )
         assert 0 < np.median(np.linalg.norm(shared - alone, axis=1) / np.linalg.norm(alone, axis=1)) < bound

@@ -1,6 +1,7 @@
 /* The expert cache gives the bytes of a resident model, whatever its budgets and its history, and keeps its books. */
 #include "far_device.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -329,6 +330,27 @@ static void a_longer_one_guesses_too_unless_told_not_to(void **state) {
     assert_true(fetched_for_prompts(2, NULL) > fetched_for_prompts(2, "prompt-guesses"));
 }
 
+static void guesses_are_the_best_scored_and_spare_their_layer(void **state) {
+    (void)state;
+    winnow_model *model = open_with_slots(12, (winnow_options){0});
+    wn_experts *cache = model->engine->cache;
+    wn_store *store = &cache->store;
+    int experts = store->network->experts, last = store->network->layers - 1, first = last * experts;
+    settle(model);
+    assert_true(wn_store_prefetch(store, first, WN_EXPECTED));
+    for (int expert = 0; expert < store->experts; expert++) {
+        store->scores[expert] = expert < first ? experts : expert - first;
+        wn_store_rank(store, expert);
+    }
+    cache->guesses = 3;
+    wn_step step = {model->engine->backend, WN_STEP_PROMPT, .rows = experts};
+    wn_experts_begin(model->engine, &step, last, last + 1);
+    for (int i = 0; i < experts; i++) assert_true(!store->device.slot_of[first + i] == (i > 0 && i < experts - 3));
+    wn_experts_end(model->engine, WINNOW_CANCELLED);
+    check_at_rest(model->engine);
+    winnow_model_close(model);
+}
+
 /* The tiers hold about so many eighths of the experts. */
 static winnow_model *open_with_eighths(int on_device, int in_ram) {
     uint64_t least_ram;
@@ -515,20 +537,25 @@ static double share_of_the_cpu(twins t, int tokens, double seconds) {
 static void the_cpu_takes_of_a_short_prompt_what_it_can_finish_in_time(void **state) {
     (void)state;
     for (int told = 0; told < 2; told++) {
-        winnow_options options = {.context = CONTEXT, .chunk = 512, .no_prefix_cache = true};
+        winnow_options options = {.context = CONTEXT, .chunk = 512, .no_prefix_cache = true, .synthetic_routing = true};
         winnow_model *resident = open_model(options);
         options.expert_slots = 4, options.disable = told ? "prompt-guesses,shared-prompts" : "prompt-guesses";
         winnow_model *cached = open_model(options);
         assert_true(wn_model_load(cached, NULL, NULL));
         settle(cached);
         twins t = start_twins(resident, cached);
-        assert_true(share_of_the_cpu(t, 20, 1e-9) == 0);
-        double first = share_of_the_cpu(t, 20, 10), learnt = share_of_the_cpu(t, 20, 10);
+
+        /* A token's few misses never seem worth a first try, until they have been passed over for long enough. */
+        double first = 0;
+        for (int i = 0; i < 40; i++) first = fmax(first, share_of_the_cpu(t, 1, 10));
+        double learnt = share_of_the_cpu(t, 20, 10);
         assert_true(told ? first == 0 && learnt == 0 : first > 0 && learnt > 0.9);
 
-        /* More choices than it has room for, and then so many that all experts travel ahead. */
+        /* It has room for half of these choices, which the least chosen experts make last longest. */
         double crowded = share_of_the_cpu(t, 2 * WN_DECODE_ROWS, 10);
-        assert_true(told ? crowded == 0 : crowded > 0.4 && crowded < 0.9);
+        assert_true(told ? crowded == 0 : crowded > 0.6 && crowded < 0.9);
+
+        /* All experts travel ahead; and the link is too fast to wait for the CPU. */
         assert_true(share_of_the_cpu(t, 512, 10) == 0);
         assert_true(share_of_the_cpu(t, 20, 1e-9) == 0);
         winnow_model_close(cached);
@@ -573,6 +600,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(the_host_fetches_if_told_to_or_while_the_link_is_slow),
         cmocka_unit_test(a_short_prompt_fetches_only_what_it_routes_to),
         cmocka_unit_test(a_longer_one_guesses_too_unless_told_not_to),
+        cmocka_unit_test(guesses_are_the_best_scored_and_spare_their_layer),
         cmocka_unit_test(the_cpu_takes_of_a_short_prompt_what_it_can_finish_in_time),
         cmocka_unit_test(ram_holds_what_the_device_does_not),
         cmocka_unit_test(reads_land_in_one_place_once_the_device_has_taken_the_last),

@@ -5,7 +5,10 @@
 
 /* A step with this many choices for each expert uses nearly all, so they can travel before it has routed. A wrong
  * guess costs twenty times as much on the disk. */
-enum { CHOICES_TO_GUESS = 2, CHOICES_TO_STREAM = 64, CHOICES_TO_READ = 256, LAYERS_AHEAD = 2 };
+enum { CHOICES_TO_STREAM = 64, CHOICES_TO_READ = 256, LAYERS_AHEAD = 2 };
+
+/* With fewer for each, most guesses would be wrong. */
+enum { CHOICES_TO_GUESS = 2 };
 
 static int choices_of_each(const wn_network *network, const wn_step *step) {
     return step->rows * network->experts_used / network->experts;
@@ -48,16 +51,18 @@ static void guess(wn_experts *cache, int layer) {
     wn_ranked lacking[WN_MAX_EXPERTS];
     int experts = store->network->experts, count = 0, late = cache->job.arriving;
     for (int expert = layer * experts; expert < (layer + 1) * experts; expert++) {
-        if (!store->device.slot_of[expert] && wn_store_ready(store, &store->ram, expert))
+        if (store->device.slot_of[expert])
+            wn_store_expect(store, expert, true);
+        else if (wn_store_ready(store, &store->ram, expert))
             lacking[count++] = (wn_ranked){store->scores[expert], expert};
     }
     wn_rank(lacking, count);
     if (layer > cache->first_layer) cache->guesses = WN_MAX(cache->guesses + (late ? -late / 2 : GROWTH), 0);
     cache->guesses = WN_MIN(cache->guesses, WN_MIN(experts / 2, wn_usable_slots(store) / 4));
     count = WN_MIN(count, cache->guesses);
+    for (int i = 0; i < count; i++) wn_store_expect(store, lacking[i].expert, true);
     wn_store_make_room(store, count, WN_EXPECTED);
     for (int i = 0; i < count; i++) {
-        wn_store_expect(store, lacking[i].expert, true);
         wn_store_prefetch(store, lacking[i].expert, WN_EXPECTED);
         if ((count - 1 - i) % BATCH == 0) wn_traffic_close(&store->traffic, WN_LANE_IN);
     }

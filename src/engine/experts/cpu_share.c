@@ -16,10 +16,12 @@ enum { MEASURED_COUNTS = 8, FIRST_TRIES = 8 };
 #define SMOOTHING 0.1
 
 /* In a prompt, an expert takes twice as long for this many more rows than one. A layer there takes far longer than a
- * token's, so the CPU's first try is a careful one, at a quarter of the link's rate, and doubt comes sooner. */
+ * token's, so the CPU's first try is a careful one, at a quarter of the link's rate. Each layer without a share then
+ * discounts its cost, up to a limit, until it has one again. */
 #define DOUBLING_ROWS 4.0
 #define FIRST_SLOWNESS 4.0
-#define PROMPT_DOUBT 1e-2
+#define DISCOUNT 0.01
+#define MOST_DISCOUNT 0.9
 
 /* It starts as the best of a few tries, since the first meet cold caches. Until then, a token's counts as free. */
 typedef struct cost {
@@ -35,6 +37,7 @@ struct wn_cpu_share {
     /* By the number of experts at once, less one: threads take as long to start for one as for many. */
     cost costs[MEASURED_COUNTS];
     cost prompt_cost;
+    double discount;
 
     /* A share's time counts from here, since the link is already at work while this thread launches the hits. */
     double chosen_at, chosen_bytes;
@@ -125,6 +128,7 @@ int wn_cpu_share_of_tokens(wn_cpu_share *share, wn_misses misses) {
 int wn_cpu_share_of_prompt(wn_cpu_share *share, wn_misses misses, const int *rows) {
     cost *known = share->chosen_cost = &share->prompt_cost;
     double seconds_a_byte = known->tries ? known->seconds_a_byte : FIRST_SLOWNESS / misses.link_rate;
+    seconds_a_byte *= 1 - share->discount;
     share->chosen_at = wn_seconds(), share->chosen_bytes = 0;
     int count = 0;
     for (double least = seconds_of_both(misses, 0, 0); count < misses.offered; count++) {
@@ -133,7 +137,7 @@ int wn_cpu_share_of_prompt(wn_cpu_share *share, wn_misses misses, const int *row
         if (seconds >= least) break;
         least = seconds, share->chosen_bytes = bytes;
     }
-    if (!count) known->seconds_a_byte *= 1 - PROMPT_DOUBT;
+    share->discount = count ? 0 : fmin(share->discount + DISCOUNT, MOST_DISCOUNT);
     return count;
 }
 

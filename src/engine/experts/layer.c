@@ -94,12 +94,12 @@ static void sort_wanted(wn_experts *cache) {
     }
     for (int at = 1; at < WHEREABOUTS; at++) next[at] = next[at - 1] + found[at - 1];
     for (int i = 0; i < job->count; i++) job->wanted[next[where[i]]++] = chosen[i];
-    int *in_ram = job->wanted + found[ON_DEVICE] + found[ARRIVING];
-    job->cpu_count = wn_on_cpu_choose(cache, in_ram, found[IN_RAM], found[ARRIVING]);
-    set_share_aside(job, in_ram);
     job->asked = job->hits = found[ON_DEVICE];
     job->arriving = found[ARRIVING];
     job->from_disk = found[ON_DISK] > 0;
+    int *in_ram = job->wanted + job->hits + job->arriving;
+    job->cpu_count = wn_on_cpu_choose(cache, in_ram, found[IN_RAM]);
+    set_share_aside(job, in_ram);
 }
 
 /* ---- Waves ---- */

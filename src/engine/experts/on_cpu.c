@@ -2,7 +2,6 @@
  *
  * A decode step's rows come whole, with its routing. Of a prompt's only a few are needed, so those follow once the
  * share is known, and the CPU sees one row for each of its choices. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "engine/experts/parts.h"
@@ -14,34 +13,28 @@ bool wn_on_cpu_possible(const wn_experts *cache, const wn_step *step) {
 
 /* ---- Choosing ---- */
 
-static int ascending(const void *a, const void *b) {
-    return *(const int *)a - *(const int *)b;
-}
-
-static void sort_by_rows(const wn_layer_job *job, int *experts, int count) {
-    int first = job->layer * job->op->experts;
-    for (int i = 0; i < count; i++) experts[i] += job->counts[experts[i] - first] * WN_MAX_EXPERTS - first;
-    qsort(experts, count, sizeof *experts, ascending);
-    for (int i = 0; i < count; i++) experts[i] = first + experts[i] % WN_MAX_EXPERTS;
-}
-
 /* The link takes as long for any expert, and the CPU least for those that few rows chose. */
 static int share_of_prompt(wn_experts *cache, int *in_ram, int count, wn_misses misses) {
     const wn_layer_job *job = &cache->job;
-    int rows[WN_MAX_EXPERTS], room = wn_cpu_share_choices(cache->store.network);
-    sort_by_rows(job, in_ram, count);
-    for (int i = 0; i < misses.offered; i++) {
-        room -= rows[i] = job->counts[in_ram[i] % job->op->experts];
-        if (room < 0) misses.offered = i;
+    wn_ranked fewest[WN_MAX_EXPERTS];
+    for (int i = 0; i < count; i++) fewest[i] = (wn_ranked){-job->counts[in_ram[i] % job->op->experts], in_ram[i]};
+    wn_rank(fewest, count);
+    int rows[WN_MAX_EXPERTS], room = wn_cpu_share_choices(cache->store.network), fitting = 0;
+    for (int i = 0; i < count; i++) {
+        in_ram[i] = fewest[i].expert, rows[i] = (int)-fewest[i].score;
+        room -= rows[i];
+        fitting += room >= 0;
     }
+    misses.offered = WN_MIN(misses.offered, fitting);
     return wn_cpu_share_of_prompt(cache->cpu_share, misses, rows);
 }
 
-int wn_on_cpu_choose(wn_experts *cache, int *in_ram, int count, int arriving) {
+int wn_on_cpu_choose(wn_experts *cache, int *in_ram, int count) {
     const wn_layer_job *job = &cache->job;
     wn_store *store = &cache->store;
     if (!count || !wn_on_cpu_possible(cache, job->step)) return 0;
-    wn_misses misses = {count + arriving, WN_MIN(count, store->ram.count / 2),
+    if (job->step->kind == WN_STEP_PROMPT && job->from_disk) return 0; /* it could start only after the reads */
+    wn_misses misses = {count + job->arriving, WN_MIN(count, store->ram.count / 2),
                         wn_expert_bytes(store->network, job->layer), wn_experts_link_rate(cache)};
     int taken = job->step->kind == WN_STEP_DECODE ? wn_cpu_share_of_tokens(cache->cpu_share, misses)
                                                   : share_of_prompt(cache, in_ram, count, misses);
@@ -98,9 +91,9 @@ void wn_on_cpu_compute(wn_experts *cache) {
     const wn_layer_job *job = &cache->job;
     const wn_cpu_job *on_cpu = &job->on_cpu;
     bool whole = job->step->kind == WN_STEP_DECODE;
-    if (!whole && job->cpu_count && wn_step_proceed(job->step))
-        wn_traffic_await(&cache->store.traffic, WN_LANE_OPS, on_cpu->inputs);
     if (!job->cpu_count || !wn_step_proceed(job->step)) return;
+    if (!whole) wn_traffic_await(&cache->store.traffic, WN_LANE_OPS, on_cpu->inputs);
+    if (!wn_step_proceed(job->step)) return;
 
     wn_buffer table = {.address = (uintptr_t)on_cpu->table}, choices = {.address = (uintptr_t)on_cpu->choices};
     wn_experts_op op = *job->op;

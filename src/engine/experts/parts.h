@@ -143,7 +143,7 @@ void wn_fetch_note(wn_experts *cache, const wn_step *step, int layer, int misses
 /* on_cpu.c: `choose` puts the CPU's share first among the misses that are `in_ram`, holds them, and counts them.
  * `begin` comes before the layer's waves, which the inputs would otherwise queue behind. */
 bool wn_on_cpu_possible(const wn_experts *cache, const wn_step *step);
-int wn_on_cpu_choose(wn_experts *cache, int *in_ram, int count, int arriving);
+int wn_on_cpu_choose(wn_experts *cache, int *in_ram, int count);
 void wn_on_cpu_begin(wn_experts *cache);
 void wn_on_cpu_compute(wn_experts *cache);
 
