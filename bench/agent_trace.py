@@ -18,7 +18,8 @@ import sys
 import tempfile
 from dataclasses import dataclass, field
 
-from served import Server, Writer, common_arguments
+from measuring import Report, common_arguments
+from served import Server, Writer
 
 MOST_RATIO = 1.1
 MOST_UNCHANGED = 2048
@@ -163,7 +164,8 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=50)
     parser.add_argument("--system", type=int, default=20000, help="tokens of the system prompt")
     parser.add_argument("--probes", type=int, default=13, help="changes spread over the last 8K tokens, at the end")
-    options = parser.parse_args()
+    report = Report(parser)
+    options = report.options
     with (
         tempfile.TemporaryDirectory() as folder,
         Server(options.winnow, options.model, ["--cache-dir", folder, *shlex.split(options.flags)]) as server,
@@ -171,10 +173,13 @@ def main() -> None:
         trace = Trace(server)
         length = trace.play(options.turns, options.system, options.probes)
     ratio, worst = trace.read / trace.perfect, max(trace.unchanged)
-    print(f"{trace.sent:,} prompt tokens were sent, and the main conversation reached {length:,}")
-    print(f"{trace.read:,} were read: {ratio:.3f} times a perfect cache's {trace.perfect:,} (at most {MOST_RATIO})")
-    print(f"{len(trace.unchanged)} changes had up to {worst:,} unchanged tokens read (at most {MOST_UNCHANGED:,})")
-    sys.exit(int(ratio > MOST_RATIO or worst > MOST_UNCHANGED))
+    sent = f"{trace.sent:,} prompt tokens were sent, and the main conversation reached {length:,}"
+    report.add(sent, sent=trace.sent, length=length)
+    read = f"{trace.read:,} were read: {ratio:.3f} times a perfect cache's {trace.perfect:,}"
+    report.judge(read, f"{MOST_RATIO}", ratio <= MOST_RATIO, read=trace.read, perfect=trace.perfect)
+    again = f"{len(trace.unchanged)} changes had up to {worst:,} unchanged tokens read"
+    report.judge(again, f"{MOST_UNCHANGED:,}", worst <= MOST_UNCHANGED, unchanged=worst)
+    sys.exit(report.status)
 
 
 if __name__ == "__main__":

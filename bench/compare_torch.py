@@ -7,10 +7,7 @@ Inputs are synthetic. The Triton kernel has the lighter job: it gets and gives f
 rotations, gates, sinks and cache writes that winnow's ops include. torch.topk need not order its ties.
 """
 
-import argparse
 import functools
-import json
-import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +15,8 @@ from dataclasses import dataclass
 import torch
 import triton
 import triton.language as tl
+from figures import kernels
+from measuring import Report, json_lines, program_arguments
 
 TOP = 512
 CONTEXT = 32768
@@ -144,47 +143,33 @@ def time_top_k(rows: int, width: int) -> float:
     return milliseconds(lambda: torch.topk(scores, TOP, sorted=False))
 
 
-QSA = "f16 heads=24,2 dim=256 top=512 gated gain pairs=32"
-
 # winnow's case, its rival, and how to time that for as many rows.
-CONTESTS: list[tuple[str, str, Callable[[int], float]]] = [
-    ("top_k prompt rows=6144 width=2048", "torch.topk", lambda rows: time_top_k(rows, 2048)),
-    ("top_k prompt rows=4096 width=65536", "torch.topk", lambda rows: time_top_k(rows, 65536)),
-    (f"attend prompt end={CONTEXT} {QSA}", "Triton", lambda rows: time_qsa(rows, 0)),
-    (f"attend prompt end={CONTEXT} shared {QSA}", "Triton", lambda rows: time_qsa(rows, 0.8)),
-    (f"attend_latents prompt rows=6144 end={CONTEXT} f16 top=512 heads=64", "Triton", time_latents),
-    (f"attend_latents prompt rows=6144 end={CONTEXT} packed fp8 top=512 heads=64", "Triton", time_latents),
-]
+CONTESTS: dict[str, tuple[str, Callable[[int], float]]] = {
+    kernels.NARROW_TOP.case: ("torch.topk", lambda rows: time_top_k(rows, 2048)),
+    kernels.WIDE_TOP.case: ("torch.topk", lambda rows: time_top_k(rows, 65536)),
+    kernels.RANDOM_CELLS.case: ("Triton", lambda rows: time_qsa(rows, 0)),
+    kernels.SHARED_CELLS.case: ("Triton", lambda rows: time_qsa(rows, 0.8)),
+    kernels.LATENTS.case: ("Triton", time_latents),
+}
 
 
-def time_winnow(program: str) -> dict[str, dict]:
-    command = [program, "bench", "--device", "cuda", "--json", "--kernels", "|".join(name for name, _, _ in CONTESTS)]
-    try:
-        done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
-    except OSError as error:
-        sys.exit(f"cannot run {program}: {error.strerror}")
-    return {timing["kernel"]: timing for timing in map(json.loads, done.stdout.splitlines())}
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--winnow", default="build/winnow", help="the program, built with CUDA")
-    options = parser.parse_args()
+def main() -> None:
+    report = Report(program_arguments(__doc__))
     if not torch.cuda.is_available():
         sys.exit("this comparison needs an NVIDIA GPU that PyTorch can use")
-    timings = time_winnow(options.winnow)
+    lines = json_lines(report.options.winnow, "bench", "--device", "cuda", "--json", "--kernels", "|".join(CONTESTS))
+    timings = {line["kernel"]: line for line in lines}
     torch.manual_seed(0)
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}")
-    print(f"{'winnow ms':>10} {'rival ms':>10} {'speed-up':>8}  {'rival':10} {'rows':>5}  case")
-    for name, rival, time_rival in CONTESTS:
-        if name not in timings:
-            print(f"winnow did not time {name}")
-            continue
-        rows, ours = timings[name]["rows"], timings[name]["seconds"] * 1e3
+    report.say(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}")
+    report.say(f"{'winnow ms':>10} {'rival ms':>10} {'speed-up':>8}  {'rival':10} {'rows':>5}  case")
+    for case, (rival, time_rival) in CONTESTS.items():
+        if case not in timings:
+            sys.exit(f"winnow did not time {case}")
+        rows, ours = timings[case]["rows"], timings[case]["seconds"] * 1e3
         theirs = time_rival(rows)
-        print(f"{ours:10.3f} {theirs:10.3f} {theirs / ours:8.2f}  {rival:10} {rows:5}  {name}", flush=True)
-    return int(any(name not in timings for name, _, _ in CONTESTS))
+        text = f"{ours:10.3f} {theirs:10.3f} {theirs / ours:8.2f}  {rival:10} {rows:5}  {case}"
+        report.add(text, kernel=case, rival=rival, seconds=theirs / 1e3)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

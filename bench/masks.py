@@ -1,14 +1,15 @@
 """Times the grammar: compiling a hundred tools, and the mask before each token of calls such as agents make.
 
 Times are of the processor, on one thread. Each reply is new, so none starts with another's masks. No weights are read.
+It runs `reply_driver`, which `make test` builds beside the program.
 """
 
-import argparse
 import json
 import statistics
-import subprocess
 import sys
 from pathlib import Path
+
+from measuring import Report, program_arguments, run_program
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests" / "e2e"))
@@ -48,26 +49,25 @@ def workloads(family: Family) -> dict[str, dict]:
     requests = {name: {"tools": tools, "script": [family.calls(call), family.end]} for name, call in calls.items()}
     response = [json.dumps({"tasks": TASKS}, indent=2), family.end]
     requests["a response with a schema"] = {"schema": {"properties": {"tasks": {"items": TASK}}}, "script": response}
-    return requests | {"any JSON object": {"any_json": True, "script": response}}
+    requests["any JSON object"] = {"any_json": True, "script": response}
+    strings = {"anyOf": [STRING | {"maxLength": 45 + number} for number in range(256)]}
+    return requests | {"256 strings at once": {"schema": strings, "script": [json.dumps('Say "hi"\n' * 4), family.end]}}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = program_arguments(__doc__)
     parser.add_argument("model", nargs="?", default="synth:qwen3.8:q2_0", help="it needs only its vocabulary")
     parser.add_argument("--deepseek", action="store_true", help="the model is a DeepSeek, not a Qwen")
-    parser.add_argument("--driver", type=Path, default=ROOT / "build" / "reply_driver")
     parser.add_argument("--runs", type=int, default=10)
-    arguments = parser.parse_args()
-    indexing = subprocess.run(
-        [arguments.driver, arguments.model], input="", capture_output=True, text=True, check=False
-    )
-    if indexing.returncode:
-        sys.exit(indexing.stderr.strip())
-    print(indexing.stderr.strip())
+    report = Report(parser)
+    options = report.options
+    driver = options.winnow.with_name("reply_driver")
+    indexed = run_program(driver, options.model).stderr.splitlines()[-1]
+    report.add(indexed, index_ms=float(indexed.split()[-2]))
 
-    requests = workloads(DEEPSEEK if arguments.deepseek else QWEN)
-    replies = run_replies(arguments.driver, arguments.model, [*requests.values()] * arguments.runs)
-    print(f"{'':28}{'masks':>6}{'mean ms':>10}{'99% ms':>10}{'compile ms':>12}")
+    requests = workloads(DEEPSEEK if options.deepseek else QWEN)
+    replies = run_replies(driver, options.model, [*requests.values()] * options.runs)
+    report.say(f"{'':28}{'masks':>6}{'mean ms':>10}{'99% ms':>10}{'compile ms':>12}")
     for index, name in enumerate(requests):
         runs = replies[index :: len(requests)]
         if any(run.stop not in ("end", "tool_calls") for run in runs):
@@ -75,7 +75,8 @@ def main() -> None:
         masks = sorted(seconds * 1e3 for run in runs for seconds in run.fields["mask_seconds"])
         compiling = statistics.median(run.fields["compile_seconds"] for run in runs) * 1e3
         mean, slow = statistics.mean(masks), masks[len(masks) * 99 // 100]
-        print(f"{name:28}{len(masks) // len(runs):6}{mean:10.3f}{slow:10.3f}{compiling:12.2f}")
+        text = f"{name:28}{len(masks) // len(runs):6}{mean:10.3f}{slow:10.3f}{compiling:12.2f}"
+        report.add(text, reply=name, mean_ms=mean, slow_ms=slow, compile_ms=compiling)
 
 
 if __name__ == "__main__":

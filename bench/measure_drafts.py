@@ -8,12 +8,13 @@ best rate of each counts. The exit status is 1 if their texts differ.
 """
 
 import argparse
+import functools
 import re
 import shlex
-import subprocess
 import sys
+from typing import NamedTuple
 
-from served import common_arguments
+from measuring import Report, alternate, common_arguments, run_program
 
 CODE = '''def read_config(path):
     """Reads settings from a file with one name and value a line."""
@@ -30,42 +31,46 @@ CODE = '''def read_config(path):
     return settings
 '''
 
+EDIT = f"Rewrite this code, renaming the function to load_config. Change nothing else.\n\n```python\n{CODE}```"
 PROMPTS = {
-    "edit": f"Rewrite this code, renaming the function to load_config. Change nothing else.\n\n```python\n{CODE}```",
-    "story": "Write a story about a lighthouse keeper.",
-    "explanation": "Explain how a hash table works.",
+    "Rename a function": EDIT,
+    "Write a story": "Write a story about a lighthouse keeper.",
+    "Explain a hash table": "Explain how a hash table works.",
 }
+SUMMARY = re.compile(r"decode: (\d+) tokens, ([\d.]+) tok/s(?: \((\d+) of (\d+) drafts)?")
 
 
-def run(options: argparse.Namespace, prompt: str, *flags: str) -> tuple[str, float, str]:
-    """The text, the decode rate, and what was said of drafts."""
+class Answer(NamedTuple):
+    rate: float
+    tokens: int
+    accepted: int
+    drafted: int
+    text: str
+
+
+def run(options: argparse.Namespace, prompt: str, *flags: str) -> Answer:
     command = [options.winnow, "run", "-m", options.model, "-p", prompt, "-n", "160", "--think", "off", "--seed", "1"]
-    done = subprocess.run(
-        [*command, *shlex.split(options.flags), *flags],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    figures = re.search(r"decode: \d+ tokens, ([\d.]+) tok/s( \(.*\))?", done.stderr)
-    if not figures:
+    done = run_program(*command, *shlex.split(options.flags), *flags)
+    summary = SUMMARY.search(done.stderr)
+    if not summary:
         sys.exit(done.stderr)
-    return done.stdout, float(figures[1]), figures[2] or ""
+    tokens, rate, accepted, drafted = summary.groups("0")
+    return Answer(float(rate), int(tokens), int(accepted), int(drafted), done.stdout)
 
 
 def main() -> None:
     parser = common_arguments(__doc__)
     parser.add_argument("--rounds", type=int, default=4)
-    options = parser.parse_args()
-    for name, prompt in PROMPTS.items():
-        plain, drafted = [], []
-        for turn in range(options.rounds):
-            for runs, flags in [(plain, ["--spec", "0"]), (drafted, [])][:: 1 if turn % 2 else -1]:
-                runs.append(run(options, prompt, *flags))
-        if len({text for text, _, _ in plain + drafted}) > 1:
-            sys.exit(f"{name}: the texts differ")
-        (_, before, _), (_, after, accepted) = max(plain), max(drafted)
-        print(f"{name}: {before:.1f} tok/s, and {after:.1f} with drafts: {after / before:.2f} times{accepted}")
+    report = Report(parser)
+    for task, prompt in PROMPTS.items():
+        arms = [functools.partial(run, report.options, prompt, *flags) for flags in (["--spec", "0"], [])]
+        plain, drafted = alternate(arms, report.options.rounds)
+        if len({answer.text for answer in plain + drafted}) > 1:
+            sys.exit(f"{task}: the texts differ")
+        before, (rate, tokens, accepted, tried, _) = max(plain).rate, max(drafted)
+        gain = f"{rate / before:.2f} times ({accepted} of {tried} drafts accepted)"
+        figures = {"plain_tok_s": before, "tok_s": rate, "tokens": tokens, "accepted": accepted, "tried": tried}
+        report.add(f"{task}: {before:.1f} tok/s, and {rate:.1f} with drafts: {gain}", task=task, **figures)
 
 
 if __name__ == "__main__":

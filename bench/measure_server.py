@@ -4,11 +4,10 @@
     bench/measure_server.py synth:qwen3.8:q2_0
     bench/measure_server.py synth:qwen3.8-tiny:q2_0 --scale 0.05 --flags '--threads 1'
 
-Drafts are off, as in `winnow bench`. Each rate is taken after a warm-up of the same shape. The exit
-status is 1 if a goal is missed.
+Drafts are off, as in `winnow bench`, except with the expert cache. Each rate is taken after a warm-up of the same
+shape. The start's goal is for a file in the page cache. The exit status is 1 if a goal is missed.
 """
 
-import argparse
 import itertools
 import json
 import random
@@ -21,9 +20,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from served import Server, Writer, common_arguments, run_program
+from measuring import Report, common_arguments, json_lines
+from served import Server, Writer
 
-PARTS = ("rates", "users", "turns", "experts")
+PARTS = ("start", "rates", "users", "turns", "experts")
 USERS = 8
 ROUNDS = 3
 
@@ -76,16 +76,14 @@ def decode_rate(replies: list[Reply]) -> float:
 
 
 class Measurement:
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.options = options
-        self.flags = shlex.split(options.flags)
+    def __init__(self, report: Report) -> None:
+        self.options, self.judge = report.options, report.judge
+        self.flags = shlex.split(self.options.flags)
         self.random = random.Random(1)
-        self.vocabulary = self.run("info")["geometry"]["vocabulary"]
-        self.missed = False
+        self.info = self.run("info", "--spec", 0)
 
     def run(self, command: str, *words: object) -> dict:
-        line = [self.options.winnow, command, "-m", self.options.model, "--json", *self.flags, *words]
-        return json.loads(run_program(*line).stdout)
+        return json_lines(self.options.winnow, command, "-m", self.options.model, "--json", *self.flags, *words)[0]
 
     def serve(self, folder: str, *flags: str) -> Server:
         own = ["--spec", "0", "--parallel", str(USERS), "--cache-dir", folder]
@@ -96,11 +94,15 @@ class Measurement:
 
     def completion(self, length: int, generated: int) -> dict:
         """Of random tokens, as `winnow bench` reads."""
-        return {"prompt": self.random.choices(range(self.vocabulary), k=self.scaled(length)), "max_tokens": generated}
+        tokens = range(self.info["geometry"]["vocabulary"])
+        return {"prompt": self.random.choices(tokens, k=self.scaled(length)), "max_tokens": generated}
 
-    def report(self, figure: str, goal: str, met: bool) -> None:
-        self.missed |= not met
-        print(f"{'ok  ' if met else 'MISS'} {figure} (goal: {goal})", flush=True)
+    def start(self, folder: str) -> None:
+        began = time.perf_counter()
+        with self.serve(folder):
+            seconds = time.perf_counter() - began
+        weights = sum(self.info["memory_bytes"][part] for part in ("dense_weights", "experts"))
+        self.judge(f"ready after {seconds:.1f} s", "5 s", seconds <= 5, what="start", seconds=seconds, bytes=weights)
 
     def rates(self, server: Server, bench: dict) -> None:
         replies = [stream(server, self.completion(16384, 256)) for _ in range(1 + ROUNDS)][1:]
@@ -109,7 +111,7 @@ class Measurement:
         for phase, rate in (("prefill", prefill), ("decode", decode)):
             direct = bench[f"{phase}_tok_s"]
             figure = f"{phase} at {bench['prompt']:,}: {rate:,.1f} tok/s, {rate / direct:.1%} of bench's {direct:,.1f}"
-            self.report(figure, "97%", rate >= 0.97 * direct)
+            self.judge(figure, "97%", rate >= 0.97 * direct, what=phase, tok_s=rate, bench_tok_s=direct)
 
     def users(self, server: Server) -> None:
         bodies = [self.completion(4096, 192) for _ in range(USERS)]
@@ -118,7 +120,7 @@ class Measurement:
                 together = decode_rate(list(pool.map(lambda body: stream(server, body), bodies)))
         alone = decode_rate([stream(server, bodies[0])])
         figure = f"{USERS} users: {together:,.1f} tok/s together, {together / alone:.2f} times one user's {alone:,.1f}"
-        self.report(figure, "2.5 times", together >= 2.5 * alone)
+        self.judge(figure, "2.5 times", together >= 2.5 * alone, what="users", tok_s=together)
 
     def beside_a_stream(self, server: Server, body: dict) -> Reply:
         """Sends the request once another user's stream is flowing, and reports that stream's longest pause."""
@@ -134,8 +136,9 @@ class Measurement:
                 talk = stream(server, self.completion(256, 20000), enough)
                 pauses += [later - earlier for earlier, later in itertools.pairwise(talk.arrivals)]
             reply = futures[0].result()
-        figure = f"longest pause {max(pauses) * 1e3:.0f} ms, while {reply.read:,} tokens were read"
-        self.report(f"{figure} at {reply.read / reply.first_token:,.0f} tok/s", "250 ms", max(pauses) <= 0.25)
+        pause, rate = max(pauses), reply.read / reply.first_token
+        figure = f"longest pause {pause * 1e3:.0f} ms, while {reply.read:,} tokens were read at {rate:,.0f} tok/s"
+        self.judge(figure, "250 ms", pause <= 0.25, what="pause", seconds=pause)
         return reply
 
     def turns(self, server: Server) -> None:
@@ -154,20 +157,20 @@ class Measurement:
             replies.append(stream(server, body))
             return replies[-1]
 
-        def describe(reply: Reply) -> str:
-            tokens = f"{reply.read:,} new tokens of {reply.usage['prompt_tokens']:,}"
-            return f"first token after {reply.first_token * 1e3:.0f} ms, for {tokens}"
+        def judge(what: str, reply: Reply, note: str, most: float) -> None:
+            seconds, tokens = reply.first_token, f"{reply.read:,} new tokens of {reply.usage['prompt_tokens']:,}"
+            figure = f"first token after {seconds * 1e3:.0f} ms, for {tokens}, {note}"
+            self.judge(figure, f"{most} s", seconds <= most, what=what, seconds=seconds, tokens=reply.read)
 
         timed = sorted((take_turn() for _ in range(5)), key=lambda reply: reply.first_token)
         spread = f"{timed[0].first_token * 1e3:.0f} to {timed[-1].first_token * 1e3:.0f} ms"
-        self.report(f"{describe(timed[2])} (the median of {spread})", "150 ms", timed[2].first_token <= 0.15)
+        judge("turn", timed[2], f"the median of {spread}", 0.15)
         server.restart()
-        after = take_turn()
-        self.report(f"after a restart: {describe(after)}", "3 s", after.first_token <= 3)
+        judge("restart", take_turn(), "after a restart", 3)
 
-    def experts(self, server: Server) -> None:
+    def experts(self, server: Server, length: int) -> None:
         with ThreadPoolExecutor(1) as pool:
-            future = pool.submit(stream, server, self.completion(10797, 4))
+            future = pool.submit(stream, server, self.completion(length, 32))
             checks = []
             while not future.done():
                 checks.append(server.ready())
@@ -175,11 +178,14 @@ class Measurement:
             reply = future.result()
         checks.append(server.ready())
         figure = f"--expert-cache 64: {reply.read:,} tokens in {reply.first_token:.1f} s"
-        self.report(f"{figure}; /health was ready {sum(checks)} times of {len(checks)}", "always", all(checks))
+        figure += f"; /health was ready {sum(checks)} times of {len(checks)}"
+        self.judge(figure, "always", all(checks), what="experts", seconds=reply.first_token, tokens=reply.read)
 
     def take(self, parts: list[str], folder: str) -> None:
         bench = self.run("bench", "--prompt", self.scaled(16384), "--gen", 256) if "rates" in parts else {}
-        if set(parts) - {"experts"}:
+        if "start" in parts:
+            self.start(folder)
+        if set(parts) - {"start", "experts"}:
             with self.serve(folder) as server:
                 if "rates" in parts:
                     self.rates(server, bench)
@@ -188,8 +194,9 @@ class Measurement:
                 if "turns" in parts:
                     self.turns(server)
         if "experts" in parts:
-            with self.serve(folder, "--expert-cache", "64") as server:
-                self.experts(server)
+            with self.serve(folder, "--expert-cache", "64", "--chunk", "auto", "--spec", "2") as server:
+                for length in (9940, 10797):
+                    self.experts(server, length)
 
 
 def main() -> None:
@@ -197,11 +204,10 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="of the prompts' lengths")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--scratch", help="where the disk cache goes for the time (default: the temporary folder)")
-    options = parser.parse_args()
-    measurement = Measurement(options)
-    with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
-        measurement.take(options.parts, folder)
-    sys.exit(int(measurement.missed))
+    report = Report(parser)
+    with tempfile.TemporaryDirectory(dir=report.options.scratch) as folder:
+        Measurement(report).take(report.options.parts, folder)
+    sys.exit(report.status)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ The exit status is 1 if the ranks read at less than 1.7 times the rate of one pr
 give other bytes, or if one has more than 60% of the layers' weights.
 """
 
+import functools
 import json
 import re
 import shlex
@@ -18,9 +19,10 @@ import sys
 from collections.abc import Callable
 from statistics import median
 
-from served import MPIRUN, common_arguments
+from measuring import MPIRUN, Report, alternate, common_arguments
 
-LEAST_PREFILL, LEAST_DECODE, MOST_WEIGHTS = 1.7, 0.9, 0.6
+LEAST = {"prefill": 1.7, "decode": 0.9}
+MOST_WEIGHTS = 0.6
 UNITS = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 
 
@@ -40,37 +42,38 @@ def main() -> int:
     parser.add_argument("--chunk", type=int, default=32)
     parser.add_argument("--chunks", type=int, default=32, help="in the prompt")
     parser.add_argument("--gen", type=int, default=64)
-    parser.add_argument("--rounds", type=int, default=15)
-    given = parser.parse_args()
+    parser.add_argument("--rounds", type=int, default=9)
+    report = Report(parser)
+    given = report.options
     flags = f"--device cpu --threads 1 --chunk {given.chunk} --prompt {given.chunk * given.chunks} --gen {given.gen}"
-    one = [str(given.winnow), "bench", "-m", given.model, "--json", *flags.split(), *shlex.split(given.flags)]
-    arms = {"one process": [one], "two ranks": [[*MPIRUN, "-n", "2", *one]], "two processes": [one, one]}
-    runs: dict[str, list[dict]] = {name: [] for name in arms}
-    for turn in range(given.rounds):
-        for name in reversed(arms) if turn % 2 else arms:
-            runs[name].append(run := run_together(*arms[name]))
-            print(f"{name:14} prefill {run['prefill_tok_s']:8.1f}  decode {run['decode_tok_s']:7.1f} tok/s", flush=True)
+    one = [str(given.winnow), "bench", "-m", given.model, "--json", *shlex.split(given.flags), *flags.split()]
 
-    def gain(name: str, phase: str, pick: Callable[[list[float]], float] = median) -> float:
-        arm, alone = (pick([run[f"{phase}_tok_s"] for run in runs[each]]) for each in (name, "one process"))
-        return arm / alone
+    def time_arm(name: str, *commands: list[str]) -> dict:
+        run = run_together(*commands)
+        report.say(f"{name:14} prefill {run['prefill_tok_s']:8.1f}  decode {run['decode_tok_s']:7.1f} tok/s")
+        return run
 
-    def describe(phase: str) -> str:
-        others = f"best runs: {gain('two ranks', phase, max):.2f}; two processes: {gain('two processes', phase):.2f}"
-        return f"{phase} {gain('two ranks', phase):.2f} times ({others})"
+    arms = [("one process", one), ("two ranks", [*MPIRUN, "-n", "2", *one]), ("two processes", one, one)]
+    alone, ranks, both = alternate([functools.partial(time_arm, *arm) for arm in arms], given.rounds)
+    if len({run["sha256"] for run in alone + ranks + both}) > 1:
+        sys.exit("the runs gave different bytes")
 
-    sizes = re.findall(r"^layers \d+ to \d+ \(([\d.]+) (\w+)", runs["two ranks"][0]["log"], re.MULTILINE)
+    def gain(runs: list[dict], phase: str, pick: Callable[[list[float]], float]) -> float:
+        rate, base = (pick([run[f"{phase}_tok_s"] for run in arm]) for arm in (runs, alone))
+        return rate / base
+
+    ceilings = {"prefill": 2 * given.chunks / (given.chunks + 1), "decode": 1}
+    for phase, least in LEAST.items():
+        usual, best, apart = gain(ranks, phase, median), gain(ranks, phase, max), gain(both, phase, median)
+        text = f"{phase} {usual:.2f} times (best runs: {best:.2f}; two processes: {apart:.2f})"
+        figures = {"what": phase, "gain": usual, "best": best, "processes": apart, "ceiling": ceilings[phase]}
+        report.judge(text, f"{least}", usual >= least, **figures)
+    sizes = re.findall(r"^layers \d+ to \d+ \(([\d.]+) (\w+)", ranks[0]["log"], re.MULTILINE)
     weights = [float(number) * UNITS[unit] for number, unit in sizes]
     share = max(weights) / sum(weights)
-    verdicts = {
-        describe("prefill"): gain("two ranks", "prefill") >= LEAST_PREFILL,
-        describe("decode"): gain("two ranks", "decode") >= LEAST_DECODE,
-        f"the larger stage has {share:.0%} of the layers' weights": share <= MOST_WEIGHTS,
-        "the same bytes": len({run["sha256"] for arm in runs.values() for run in arm}) == 1,
-    }
-    for text, held in verdicts.items():
-        print("PASS" if held else "FAIL", text)
-    return not all(verdicts.values())
+    text = f"the larger stage has {share:.0%} of the layers' weights"
+    report.judge(text, f"{MOST_WEIGHTS:.0%}", share <= MOST_WEIGHTS, what="weights", share=share)
+    return report.status
 
 
 if __name__ == "__main__":

@@ -1,10 +1,8 @@
-"""Runs the program, or serves with it on the loopback address and talks to it, with the standard library alone."""
+"""Serves a model on the loopback address and talks to it, with the standard library alone."""
 
-import argparse
 import http.client
 import json
 import random
-import shlex
 import socket
 import subprocess
 import sys
@@ -14,29 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-PROGRAM = Path(__file__).resolve().parents[1] / "build" / "winnow"
 PATIENCE = 1800  # seconds
-MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--stdin", "none"]
-
-
-def common_arguments(description: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model")
-    parser.add_argument("--winnow", type=Path, default=PROGRAM, help="the program")
-    parser.add_argument("--flags", default="", help="for each of its commands, such as '--threads 4'")
-    return parser
-
-
-def run_program(*words: object) -> subprocess.CompletedProcess[str]:
-    """Ends the script if it fails."""
-    command = [str(word) for word in words]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-    except OSError as error:
-        sys.exit(f"cannot run {command[0]}: {error.strerror}")
-    if done.returncode:
-        sys.exit(f"{shlex.join(command)} failed:\n{done.stderr}")
-    return done
 
 
 class Server:

@@ -19,7 +19,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from served import MPIRUN, Server, Writer, common_arguments
+from measuring import MPIRUN, common_arguments
+from served import Server, Writer
 
 NEAR, FAR, NETWORK = "192.0.2.1", "192.0.2.2", "192.0.2.0/24"  # reserved for examples
 SETTINGS = Path(__file__).resolve().parents[1] / "examples" / "mca-params.conf"
