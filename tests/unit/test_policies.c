@@ -16,10 +16,11 @@ typedef struct machine {
     int chunk;
     double a_piece, a_row;
     double streaming; /* of every expert; a row touches 2% of them */
+    double rarer;     /* more, of experts that only many rows touch */
 } machine;
 
 static double piece_seconds(machine m, int rows) {
-    return m.a_piece + m.a_row * rows + m.streaming * (1 - pow(0.98, rows));
+    return m.a_piece + m.a_row * rows + m.streaming * (1 - pow(0.98, rows)) + m.rarer * cbrt(fmin(rows / 4096.0, 1));
 }
 
 typedef struct reading {
@@ -50,8 +51,10 @@ static reading read_beside_a_stream(machine m, int stall_at) {
 
 static void fast_machines_never_pause_long(void **state) {
     (void)state;
-    static const machine machines[] = {
-        {8192, 0.005, 1 / 25000.0, 0.01}, {8192, 0.01, 1 / 11000.0, 0.02}, {4096, 0.01, 1 / 3000.0, 0.04}};
+    static const machine machines[] = {{8192, 0.005, 1 / 25000.0, 0.01, 0},
+                                       {8192, 0.01, 1 / 11000.0, 0.02, 0},
+                                       {4096, 0.01, 1 / 3000.0, 0.04, 0},
+                                       {8192, 0.005, 1 / 30000.0, 0.01, 0.04}};
     for (size_t i = 0; i < WN_COUNT(machines); i++) {
         reading r = read_beside_a_stream(machines[i], -1);
         assert_true(r.longest < 0.24 && r.share > 0.7);
@@ -61,10 +64,11 @@ static void fast_machines_never_pause_long(void **state) {
 static void slow_machines_keep_half_their_rate(void **state) {
     (void)state;
     static const machine machines[] = {
-        {512, 0.03, 1 / 100.0, 0.4},     /* a CPU */
-        {8192, 0.01, 1 / 20000.0, 0.17}, /* some experts come from RAM */
-        {8192, 0.01, 1 / 20000.0, 0.6},  /* all do */
-        {8192, 0.01, 1 / 20000.0, 15},   /* from a disk */
+        {512, 0.03, 1 / 100.0, 0.4, 0},      /* a CPU */
+        {8192, 0.01, 1 / 20000.0, 0.17, 0},  /* some experts come from RAM */
+        {16384, 0.01, 1 / 25000.0, 0, 0.25}, /* the CPU shares those, so that a few hundred rows just fit */
+        {8192, 0.01, 1 / 20000.0, 0.6, 0},   /* all do */
+        {8192, 0.01, 1 / 20000.0, 15, 0},    /* from a disk */
     };
     for (size_t i = 0; i < WN_COUNT(machines); i++) {
         reading r = read_beside_a_stream(machines[i], -1);
@@ -76,7 +80,7 @@ static void slow_machines_keep_half_their_rate(void **state) {
 static void one_stall_is_forgotten(void **state) {
     (void)state;
     for (int piece = 0; piece < 8; piece++) {
-        reading r = read_beside_a_stream((machine){8192, 0.005, 1 / 25000.0, 0.01}, piece);
+        reading r = read_beside_a_stream((machine){8192, 0.005, 1 / 25000.0, 0.01, 0}, piece);
         assert_true(r.share > 0.8 && r.settled > 0.1 && r.settled < 0.24);
     }
 }

@@ -10,20 +10,6 @@ static int size_class(int rows) {
     return WN_MIN(31 - __builtin_clz((unsigned)rows), (int)WN_COUNT(((wn_pace *)0)->times) - 1);
 }
 
-void wn_pace_note(wn_pace *pace, int rows, double seconds) {
-    bool warm = pace->warm;
-    pace->warm = true;
-    if (!warm) return;
-    pace->cramped = rows <= SMALL_ROWS && seconds > WN_PAUSE_SECONDS * 0.75;
-    pace->times[size_class(rows)] = (wn_piece_time){rows, seconds};
-
-    /* The newest measurement corrects those that contradict it, so that one stall bars no size for good. */
-    for (size_t i = 0; i < WN_COUNT(pace->times); i++) {
-        wn_piece_time *other = &pace->times[i];
-        other->seconds = WN_MIN(other->seconds, seconds * WN_MAX(other->rows / rows, 1));
-    }
-}
-
 /* Between the nearest measurements; in proportion to the rows outside them. 0 if there are none. */
 static double predict(const wn_pace *pace, int rows) {
     wn_piece_time below = {0};
@@ -34,6 +20,21 @@ static double predict(const wn_pace *pace, int rows) {
         if (above.rows) below = above;
     }
     return below.rows ? below.seconds * rows / below.rows : 0;
+}
+
+void wn_pace_note(wn_pace *pace, int rows, double seconds) {
+    bool warm = pace->warm;
+    pace->warm = true;
+    if (!warm) return;
+    pace->times[size_class(rows)] = (wn_piece_time){rows, seconds};
+
+    /* The newest measurement corrects those that contradict it, so that one stall bars no size for good. */
+    for (size_t i = 0; i < WN_COUNT(pace->times); i++) {
+        wn_piece_time *other = &pace->times[i];
+        other->seconds = WN_MIN(other->seconds, seconds * WN_MAX(other->rows / rows, 1));
+    }
+    bool mostly_overhead = predict(pace, rows / 4) > seconds / 2;
+    pace->cramped = (rows <= SMALL_ROWS || mostly_overhead) && seconds > WN_PAUSE_SECONDS * 0.75;
 }
 
 static bool knows_about(const wn_pace *pace, int rows) {

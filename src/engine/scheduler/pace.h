@@ -12,7 +12,7 @@ typedef struct wn_piece_time {
 typedef struct wn_pace {
     wn_piece_time times[16]; /* by the logarithm of the rows; zero where none was measured */
     bool warm;               /* the first piece also pays for whatever the device sets up lazily, and is not counted */
-    bool cramped;            /* the last piece was small, and slow all the same */
+    bool cramped;            /* the last piece was slow, though small or hardly slower than a quarter of it */
 } wn_pace;
 
 void wn_pace_note(wn_pace *pace, int rows, double seconds);
