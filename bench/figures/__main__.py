@@ -53,12 +53,13 @@ def measure_each(options: argparse.Namespace, runs: list[Run], results: Results,
         for run in runs:
             began = time.monotonic()
             try:
-                results.setdefault(run.name, {}).update(measure(options.winnow, machine, run))
+                measured = measure(options.winnow, machine, run)
             except Lacking as reason:
                 outcome = f"skipped: {reason}"
             except (SystemExit, OSError, ValueError) as failure:
                 outcome, sound = f"FAILED: {failure}", False
             else:
+                results.setdefault(run.name, {}).update(measured)
                 store.write_text(json.dumps(results, indent=1) + "\n")
                 outcome = f"measured in {time.monotonic() - began:.0f} s"
             print(f"{run.title}: {outcome}", flush=True)

@@ -4,11 +4,10 @@ import statistics
 
 from . import kernels, peers, runs
 from .markdown import group, table
-from .runs import ALL, BUDGETS, LONG, MODELS, PHASES, PLAIN, QWEN, SHORT, Lines, Results, by_hardware
+from .runs import ALL, BUDGETS, LONG, MODELS, PHASES, PLAIN, QWEN, SHORT, Lines, Results, by_hardware, each_result
 
 USABLE = 0.8  # of a link's or a disk's rate, in a bound
 QWEN_CHOSEN_BYTES = 48 * 10 * 1_382_400  # of a token: layers, choices, and an expert in Q2_0
-USERS = runs.SHAPES[-1][0]
 
 PARTS = {
     "Routed experts": ("route", "experts", "sum_experts"),
@@ -79,11 +78,10 @@ def budgets(results: Results) -> str:
 
 def profile(results: Results) -> str:
     rows = []
-    for model in MODELS:
-        for card, (line,) in by_hardware(results, model, runs.PROFILE).items():
-            times = {op: stage["prompt_ms"] for op, stage in line["stages"].items()}
-            shares = (sum(times.get(op, 0) for op in ops) / sum(times.values()) for ops in PARTS.values())
-            rows.append([f"`{model}`", card, *(f"{share:.0%}" for share in shares)])
+    for model, card, (line,) in each_result(results, runs.PROFILE):
+        times = {op: stage["prompt_ms"] for op, stage in line["stages"].items()}
+        shares = (sum(times.get(op, 0) for op in ops) / sum(times.values()) for ops in PARTS.values())
+        rows.append([f"`{model}`", card, *(f"{share:.0%}" for share in shares)])
     return table(["A prompt of 8K", "Card", *(f"{part}:" for part in PARTS)], rows)
 
 
@@ -94,16 +92,20 @@ def pass_ms(lines: Lines, shape: tuple[int, int]) -> float:
     return statistics.median(line["pass_ms"] for line in lines if (line["sequences"], line["rows"]) == shape)
 
 
+def users_rate(lines: Lines) -> float:
+    sequences, rows = shape = runs.SHAPES[-1]
+    return 1e3 * sequences * rows / pass_ms(lines, shape)
+
+
 def passes(results: Results) -> str:
     rows = []
-    for model in MODELS:
-        for card, lines in by_hardware(results, model, runs.PASSES).items():
-            one, two, four, users = (pass_ms(lines, shape) for shape in runs.SHAPES)
-            alone = at_length(results, model, ALL, card, SHORT)
-            share = alone.get("decode_of_ceiling")
-            floor = f"{1e3 * share / alone['decode_tok_s']:.2f}" if share else ""
-            times = [f"{value:.2f}" for value in (one, two, four, four / one, users)]
-            rows.append([f"`{model}`", card, floor, *times, f"{1e3 * USERS / users:,.0f}", peers.PASSES[model]])
+    for model, card, lines in each_result(results, runs.PASSES):
+        one, two, four, users = (pass_ms(lines, shape) for shape in runs.SHAPES)
+        alone = at_length(results, model, ALL, card, SHORT)
+        share = alone.get("decode_of_ceiling")
+        floor = f"{1e3 * share / alone['decode_tok_s']:.2f}" if share else ""
+        times = [f"{value:.2f}" for value in (one, two, four, four / one, users)]
+        rows.append([f"`{model}`", card, floor, *times, f"{users_rate(lines):,.0f}", peers.PASSES[model]])
     numbers = ["Floor:", "One row:", "Two:", "Four, as with three drafts:", "Four against one:", "Eight users:"]
     return table(["A decode pass at 4K, ms", "Card", *numbers, "Their tok/s:", "Best peer"], rows)
 
@@ -154,7 +156,7 @@ def server_rows(results: Results, card: str, lines: Lines) -> list[list[str]]:
     shapes, long = by_hardware(results, QWEN, runs.PASSES).get(card), at_length(results, QWEN, ALL, card, LONG)
 
     def rate(title: str, what: str, peer: str) -> list[str]:
-        direct = served[what].get("bench_tok_s") or (shapes and 1e3 * USERS / pass_ms(shapes, runs.SHAPES[-1]))
+        direct = served[what].get("bench_tok_s") or (shapes and users_rate(shapes))
         return [title, card, f"{served[what]['tok_s']:,.0f} tok/s", f"{direct:,.0f}" if direct else "", peer]
 
     def wait(title: str, what: str, peer: str) -> list[str]:

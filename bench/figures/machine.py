@@ -8,7 +8,6 @@ import platform
 import re
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 from ..measuring import json_lines, run_program
@@ -76,10 +75,10 @@ class Machine:
         return f"synth:{model}"
 
     def downloaded(self, model: str) -> str:
-        done = subprocess.run([self._options.winnow, "pull", model], capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise Lacking(done.stderr.strip().rpartition("\n")[2])
-        return done.stdout.strip()
+        try:
+            return run_program(self._options.winnow, "pull", model).stdout.strip()
+        except SystemExit as failure:
+            raise Lacking(str(failure).strip().rpartition("\n")[2]) from None
 
     def cached_file(self, model: str) -> Path:
         if not self._write(model):

@@ -31,7 +31,7 @@ def run_of(model, setting):
 
 def test_the_pages_show_the_stored_results():
     results = json.loads((pages.ROOT / "docs/figures.json").read_text())
-    assert {name for name, found in results.items() if found} == {run.name for run in runs.RUNS}
+    assert set(results) == {run.name for run in runs.RUNS} and all(results.values())
     assert set(peers.RATES) <= set(results)
     text = "\n".join((pages.ROOT / name).read_text() for name in pages.PAGES)
     assert pages.with_figures(text, results) == text
