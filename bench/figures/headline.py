@@ -25,7 +25,7 @@ def rates(results: Results) -> str:
 def sentences(results: Results) -> Iterator[str]:
     for _, (line, *_) in leading(results, QWEN, "12G"):
         link = gigabytes(line, "link")
-        yield f"The 12G row is from a host whose link carries {link} GB/s; a short prompt's rate is in proportion."
+        yield f"The 12G row is from a host whose link carries {link} GB/s; prefill at 4K is in proportion."
     for card, lines in leading(results, QWEN, runs.SERVER):
         turn = next(f"{1e3 * line['seconds']:.0f} ms" for line in lines if line["what"] == "turn")
         yield f"At 100K tokens of context, an agent's next turn of 512 gets its first token in {turn} (Qwen, {card})."
